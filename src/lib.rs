@@ -1,0 +1,3 @@
+//! A linearizability checker for registers, and a lab that partitions real databases to feed it.
+
+pub mod history;
