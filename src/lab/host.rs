@@ -1,0 +1,178 @@
+//! Names and addresses.
+
+use std::fmt;
+use std::net::Ipv4Addr;
+use std::str::FromStr;
+
+pub const MAX_NODES: usize = 50;
+
+/// A second address of the clients' host. No fault touches a connection that is bound to it.
+pub const OBSERVER: Ipv4Addr = address(101);
+
+const CLIENTS_NUMBER: u8 = 100;
+
+const fn address(number: u8) -> Ipv4Addr {
+    Ipv4Addr::new(10, 77, 0, number)
+}
+
+/// One of n1, n2, ...
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(u8);
+
+impl NodeId {
+    /// # Panics
+    /// If `index`, which counts from zero, is not below [`MAX_NODES`].
+    pub const fn new(index: usize) -> NodeId {
+        assert!(index < MAX_NODES, "node index out of range");
+        NodeId(index as u8)
+    }
+
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    pub const fn address(self) -> Ipv4Addr {
+        address(self.0 + 1)
+    }
+}
+
+impl fmt::Display for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("n{}", self.0 + 1))
+    }
+}
+
+impl fmt::Debug for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0:?} is not a node: nodes are named n1 to n{MAX_NODES}")]
+pub struct ParseHostError(String);
+
+impl FromStr for NodeId {
+    type Err = ParseHostError;
+
+    fn from_str(text: &str) -> Result<NodeId, ParseHostError> {
+        text.strip_prefix(['n', 'N'])
+            .filter(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()))
+            .and_then(|digits| digits.parse::<usize>().ok())
+            .filter(|number| (1..=MAX_NODES).contains(number))
+            .map(|number| NodeId::new(number - 1))
+            .ok_or_else(|| ParseHostError(text.to_owned()))
+    }
+}
+
+/// Anything with a port on the bridge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Host {
+    Clients,
+    Node(NodeId),
+}
+
+impl Host {
+    pub const fn address(self) -> Ipv4Addr {
+        address(self.number())
+    }
+
+    /// The last byte of the host's address.
+    pub(super) const fn number(self) -> u8 {
+        match self {
+            Host::Clients => CLIENTS_NUMBER,
+            Host::Node(node) => node.0 + 1,
+        }
+    }
+
+    pub(super) fn at(address: Ipv4Addr) -> Option<Host> {
+        let host = match address.octets()[3] {
+            number if (1..=MAX_NODES).contains(&number.into()) => Host::Node(NodeId(number - 1)),
+            _ => Host::Clients,
+        };
+        (host.address() == address).then_some(host)
+    }
+
+    /// The clients, then each node.
+    pub fn all(nodes: usize) -> impl Iterator<Item = Host> + Clone {
+        std::iter::once(Host::Clients).chain((0..nodes).map(|index| NodeId::new(index).into()))
+    }
+}
+
+impl From<NodeId> for Host {
+    fn from(node: NodeId) -> Host {
+        Host::Node(node)
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Host::Clients => f.pad("clients"),
+            Host::Node(node) => fmt::Display::fmt(node, f),
+        }
+    }
+}
+
+impl FromStr for Host {
+    type Err = ParseHostError;
+
+    fn from_str(text: &str) -> Result<Host, ParseHostError> {
+        if text.eq_ignore_ascii_case("clients") {
+            return Ok(Host::Clients);
+        }
+        text.parse().map(Host::Node)
+    }
+}
+
+/// One direction between two hosts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Link {
+    pub from: Host,
+    pub to: Host,
+}
+
+impl Link {
+    pub fn new(from: impl Into<Host>, to: impl Into<Host>) -> Link {
+        Link {
+            from: from.into(),
+            to: to.into(),
+        }
+    }
+
+    /// Every link of a lab, those of the clients included.
+    pub fn all(nodes: usize) -> impl Iterator<Item = Link> + Clone {
+        Host::all(nodes)
+            .flat_map(move |from| Host::all(nodes).map(move |to| Link { from, to }))
+            .filter(|link| link.from != link.to)
+    }
+
+    /// Differs from link to link, and does not depend on the size of the lab.
+    pub(super) fn number(self) -> u16 {
+        u16::from_be_bytes([self.from.number(), self.to.number()])
+    }
+}
+
+impl fmt::Display for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} to {}", self.from, self.to)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_and_addresses_lead_back_to_their_host() {
+        for host in Host::all(MAX_NODES) {
+            assert_eq!(host.to_string().parse(), Ok(host));
+            assert_eq!(host.to_string().to_uppercase().parse(), Ok(host));
+            assert_eq!(Host::at(host.address()), Some(host));
+        }
+        assert_eq!(Host::at(OBSERVER), None);
+        for name in ["", "n", "n0", "n51", "n+1", "1", "n1 ", "node1"] {
+            assert!(name.parse::<Host>().is_err(), "{name:?}");
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! Requests to the kernel's routing and traffic control, and the socket that carries them.
+//!
+//! The kernel does the work inside `send`, so an asynchronous socket would gain nothing.
+
+use std::io;
+use std::net::Ipv4Addr;
+
+use rtnetlink::packet_core::{
+    DefaultNla, NLM_F_ACK, NLM_F_CREATE, NLM_F_ECHO, NLM_F_EXCL, NLM_F_REPLACE, NLM_F_REQUEST,
+    NetlinkMessage, NetlinkPayload,
+};
+use rtnetlink::packet_route::link::{InfoData, InfoKind, InfoVeth, LinkAttribute};
+use rtnetlink::packet_route::neighbour::{
+    NeighbourAddress, NeighbourAttribute, NeighbourMessage, NeighbourState,
+};
+use rtnetlink::packet_route::tc::{
+    TcAction, TcActionAttribute, TcActionMirror, TcActionMirrorOption, TcActionOption,
+    TcActionType, TcAttribute, TcFilterU32, TcFilterU32Option, TcHandle, TcMessage, TcMirror,
+    TcMirrorActionType, TcOption, TcStats, TcU32Key, TcU32Selector, TcU32SelectorFlags,
+};
+use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage as Message};
+use rtnetlink::sys::{Socket, protocols::NETLINK_ROUTE};
+use rtnetlink::{AddressMessageBuilder, LinkBridge, LinkMessageBuilder, LinkUnspec};
+
+pub(super) struct Request(Message, u16);
+
+pub(super) const LOOPBACK: u32 = 1;
+
+const CREATE: u16 = NLM_F_CREATE | NLM_F_EXCL;
+const CREATE_OR_CHANGE: u16 = NLM_F_CREATE | NLM_F_REPLACE;
+
+/// Speaks for the network namespace in which it was opened.
+pub(super) struct Netlink {
+    socket: Socket,
+    buffer: Vec<u8>,
+}
+
+impl Netlink {
+    pub fn open() -> io::Result<Netlink> {
+        Ok(Netlink {
+            socket: Socket::new(NETLINK_ROUTE)?,
+            buffer: Vec::with_capacity(8192),
+        })
+    }
+
+    pub fn execute(&mut self, request: Request) -> io::Result<()> {
+        self.exchange(request).map(drop)
+    }
+
+    /// The counters of a device's root qdisc.
+    pub fn qdisc_stats(&mut self, device: u32) -> io::Result<TcStats> {
+        let request = Message::GetQueueDiscipline(tc_message(device, TcHandle::ROOT));
+        let attributes = match self.exchange(Request(request, NLM_F_ECHO))? {
+            Some(Message::NewQueueDiscipline(qdisc)) => qdisc.attributes,
+            _ => Vec::new(),
+        };
+        let stats = attributes
+            .into_iter()
+            .find_map(|attribute| match attribute {
+                TcAttribute::Stats(stats) => Some(stats),
+                _ => None,
+            });
+        stats.ok_or_else(|| io::Error::other("the kernel gave no counters for a qdisc"))
+    }
+
+    fn exchange(&mut self, Request(message, flags): Request) -> io::Result<Option<Message>> {
+        let mut request = NetlinkMessage::from(message);
+        request.header.flags = NLM_F_REQUEST | NLM_F_ACK | flags;
+        request.finalize();
+        self.buffer.clear();
+        self.buffer.resize(request.buffer_len(), 0);
+        request.serialize(&mut self.buffer);
+        self.socket.send(&self.buffer, 0)?;
+        let mut answer = None;
+        loop {
+            self.buffer.clear();
+            self.socket.recv(&mut self.buffer, 0)?;
+            let reply = NetlinkMessage::deserialize(&self.buffer).map_err(io::Error::other)?;
+            match reply.payload {
+                NetlinkPayload::Error(ack) if ack.code.is_none() => return Ok(answer),
+                NetlinkPayload::Error(error) => return Err(error.to_io()),
+                NetlinkPayload::InnerMessage(message) => answer = Some(message),
+                _ => {}
+            }
+        }
+    }
+}
+
+pub(super) type Device = LinkMessageBuilder<LinkUnspec>;
+
+/// One end of a veth pair. Choosing its index saves asking for it.
+pub(super) fn device(name: &str, index: u32) -> Device {
+    describe(Device::new(), name, index)
+}
+
+fn describe(device: Device, name: &str, index: u32) -> Device {
+    device
+        .name(name)
+        .index(index)
+        .append_extra_attribute(LinkAttribute::NumTxQueues(1))
+        .append_extra_attribute(LinkAttribute::NumRxQueues(1))
+}
+
+/// The first end comes up at once; the kernel lets the peer do so only afterwards.
+pub(super) fn add_veth(name: &str, index: u32, bridge: Option<u32>, peer: Device) -> Request {
+    let mut veth = describe(Device::new_with_info_kind(InfoKind::Veth), name, index)
+        .set_info_data(InfoData::Veth(InfoVeth::Peer(peer.build())))
+        .up();
+    if let Some(bridge) = bridge {
+        veth = veth.controller(bridge);
+    }
+    Request(Message::NewLink(veth.build()), CREATE)
+}
+
+pub(super) fn add_bridge(name: &str, index: u32) -> Request {
+    let bridge = LinkBridge::new(name).index(index).mcast_snooping(false);
+    Request(Message::NewLink(bridge.up().build()), CREATE)
+}
+
+pub(super) fn set_up(device: u32) -> Request {
+    Request(
+        Message::SetLink(Device::new().index(device).up().build()),
+        0,
+    )
+}
+
+pub(super) fn add_address(device: u32, address: Ipv4Addr) -> Request {
+    let builder = AddressMessageBuilder::<Ipv4Addr>::new().index(device);
+    Request(
+        Message::NewAddress(builder.address(address, 24).build()),
+        CREATE,
+    )
+}
+
+pub(super) fn add_neighbour(device: u32, address: Ipv4Addr, mac: Vec<u8>) -> Request {
+    let mut neighbour = NeighbourMessage::default();
+    neighbour.header.family = AddressFamily::Inet;
+    neighbour.header.ifindex = device;
+    neighbour.header.state = NeighbourState::Permanent;
+    neighbour.attributes = vec![
+        NeighbourAttribute::Destination(NeighbourAddress::Inet(address)),
+        NeighbourAttribute::LinkLayerAddress(mac),
+    ];
+    Request(Message::NewNeighbour(neighbour), CREATE_OR_CHANGE)
+}
+
+fn tc_message(device: u32, parent: TcHandle) -> TcMessage {
+    let mut message = TcMessage::with_index(device as i32);
+    message.header.parent = parent;
+    message
+}
+
+pub(super) fn add_clsact(device: u32) -> Request {
+    let mut qdisc = tc_message(device, TcHandle::CLSACT);
+    qdisc.header.handle = 0xffff_0000.into();
+    qdisc.attributes = vec![TcAttribute::Kind("clsact".into())];
+    Request(Message::NewQueueDiscipline(qdisc), CREATE)
+}
+
+/// Changes a netem in place, which keeps its queue.
+pub(super) fn set_netem(device: u32, options: Vec<u8>) -> Request {
+    const TCA_OPTIONS: u16 = 2;
+    let mut qdisc = tc_message(device, TcHandle::ROOT);
+    qdisc.header.handle = 0x0001_0000.into();
+    qdisc.attributes = vec![
+        TcAttribute::Kind("netem".into()),
+        TcAttribute::Other(DefaultNla::new(TCA_OPTIONS, options)),
+    ];
+    Request(Message::NewQueueDiscipline(qdisc), CREATE_OR_CHANGE)
+}
+
+/// A numbered u32 filter on the packets that a device receives.
+#[derive(Clone, Copy)]
+pub(super) struct Filter {
+    pub device: u32,
+    /// From 1 to 4095.
+    pub slot: u16,
+    /// The source and destination to match, or `None` for all IPv4.
+    pub addresses: Option<(Ipv4Addr, Ipv4Addr)>,
+}
+
+impl Filter {
+    /// Sends matching packets out through `target`, atomically replacing an earlier target.
+    /// Without a target the filter only classifies, which has no effect.
+    pub fn set(self, target: Option<u32>) -> Request {
+        let mut selector = TcU32Selector::default();
+        selector.flags = TcU32SelectorFlags::Terminal;
+        selector.keys = match self.addresses {
+            Some((source, destination)) => vec![key(12, source), key(16, destination)],
+            None => vec![TcU32Key::default()],
+        };
+        selector.nkeys = selector.keys.len() as u8;
+        let mut options = vec![TcOption::U32(TcFilterU32Option::Selector(selector))];
+        options.extend(target.map(redirect));
+        let mut filter = self.message();
+        filter.attributes.push(TcAttribute::Options(options));
+        Request(Message::NewTrafficFilter(filter), CREATE_OR_CHANGE)
+    }
+
+    pub fn delete(self) -> Request {
+        Request(Message::DelTrafficFilter(self.message()), 0)
+    }
+
+    fn message(self) -> TcMessage {
+        const FIRST_TABLE: u32 = 0x800 << 20;
+        const PRIORITY: u32 = 1 << 16;
+        let ingress = TcHandle {
+            major: 0xffff,
+            minor: TcHandle::MIN_INGRESS,
+        };
+        let mut filter = tc_message(self.device, ingress);
+        filter.header.handle = (FIRST_TABLE | u32::from(self.slot)).into();
+        filter.header.info = PRIORITY | u32::from((libc::ETH_P_IP as u16).to_be());
+        filter.attributes = vec![TcAttribute::Kind(TcFilterU32::KIND.into())];
+        filter
+    }
+}
+
+fn key(offset: i32, address: Ipv4Addr) -> TcU32Key {
+    let mut key = TcU32Key::default();
+    (key.off, key.mask, key.val) = (offset, u32::MAX, address.into());
+    key
+}
+
+fn redirect(target: u32) -> TcOption {
+    let mut mirror = TcMirror::default();
+    mirror.generic.action = TcActionType::Stolen;
+    mirror.eaction = TcMirrorActionType::EgressRedir;
+    mirror.ifindex = target;
+    let mut action = TcAction::default();
+    action.attributes = vec![
+        TcActionAttribute::Kind(TcActionMirror::KIND.into()),
+        TcActionAttribute::Options(vec![TcActionOption::Mirror(TcActionMirrorOption::Parms(
+            mirror,
+        ))]),
+    ];
+    TcOption::U32(TcFilterU32Option::Action(vec![action]))
+}

@@ -1,0 +1,176 @@
+//! Wiring: a namespace for each node, and a port on the bridge for each host.
+
+use std::collections::BTreeMap;
+use std::fs::{self, Permissions};
+use std::net::Ipv4Addr;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
+
+use super::namespace::Namespace;
+use super::netlink::{self, Filter, Netlink};
+use super::{Config, Host, Link, OBSERVER, Shaper, mounts};
+
+// Device indexes, above those of the tunnel devices that some kernels put in every namespace.
+const BRIDGE: u32 = 100;
+const ETH0: u32 = 101;
+/// Where cut links lead.
+pub(super) const SINK: u32 = 102;
+/// Where relayed links lead.
+pub(super) const RELAY: u32 = 104;
+
+/// The bridge's end of a host's veth pair.
+pub(super) fn port(host: Host) -> u32 {
+    200 + u32::from(host.number())
+}
+
+/// Where a link leads under netem. Its peer has the next index.
+pub(super) fn netem_device(link: Link) -> u32 {
+    1000 + 2 * u32::from(link.number())
+}
+
+/// The filter that takes a link's packets away before the bridge sees them.
+pub(super) fn filter(link: Link) -> Filter {
+    Filter {
+        device: port(link.from),
+        slot: link.to.number().into(),
+        addresses: Some((link.from.address(), link.to.address())),
+    }
+}
+
+fn mac(host: Host) -> Vec<u8> {
+    [[0x02, 0].as_slice(), &host.address().octets()].concat()
+}
+
+pub(super) struct Network {
+    namespaces: BTreeMap<Host, Namespace>,
+}
+
+impl Network {
+    pub fn wire(config: &Config) -> Result<Network> {
+        let mut hub = Netlink::open()?;
+        hub.execute(netlink::add_bridge("bridge", BRIDGE))
+            .context("cannot make a bridge (module bridge)")?;
+        add_dead_end(&mut hub, "sink", SINK)?;
+        let mut namespaces = BTreeMap::new();
+        for host in Host::all(config.nodes) {
+            let namespace = match host {
+                Host::Clients => Namespace::current()?,
+                Host::Node(node) => Namespace::create(node)?,
+            };
+            add_port(&mut hub, host, &namespace)?;
+            namespace
+                .within(|| configure(host, config))?
+                .with_context(|| format!("cannot configure {host}"))?;
+            namespaces.insert(host, namespace);
+        }
+        name_hosts(config.nodes).context("cannot name the nodes in /etc/hosts")?;
+        Ok(Network { namespaces })
+    }
+
+    pub fn nodes(&self) -> usize {
+        self.namespaces.len() - 1
+    }
+
+    pub fn namespace(&self, host: Host) -> Result<&Namespace> {
+        self.namespaces
+            .get(&host)
+            .with_context(|| format!("this lab has no node {host}"))
+    }
+}
+
+fn add_port(hub: &mut Netlink, host: Host, namespace: &Namespace) -> Result<()> {
+    let eth0 = netlink::device("eth0", ETH0)
+        .address(mac(host))
+        .setns_by_fd(namespace.as_fd().as_raw_fd());
+    hub.execute(netlink::add_veth(
+        &host.to_string(),
+        port(host),
+        Some(BRIDGE),
+        eth0,
+    ))
+    .context("cannot make a veth pair (module veth)")?;
+    hub.execute(netlink::add_clsact(port(host)))
+        .context("cannot add a clsact qdisc (module sch_ingress)")?;
+    // Adding a port's first filter or deleting its last can wait for an RCU grace period, so one
+    // that matches nothing is always there.
+    let anchor = Filter {
+        device: port(host),
+        slot: 4095,
+        addresses: Some((Ipv4Addr::BROADCAST, Ipv4Addr::BROADCAST)),
+    };
+    hub.execute(anchor.set(None))
+        .context("cannot add a u32 filter (module cls_u32)")
+}
+
+/// Runs in the host's namespace.
+fn configure(host: Host, config: &Config) -> Result<()> {
+    let mut netlink = Netlink::open()?;
+    if config.shaper == Shaper::Netem {
+        // A qdisc comes before segmentation, so netem would treat a whole batch as one packet.
+        disable_offload("eth0")?;
+    }
+    netlink.execute(netlink::set_up(ETH0))?;
+    netlink.execute(netlink::add_address(ETH0, host.address()))?;
+    netlink.execute(match host {
+        Host::Clients => netlink::add_address(ETH0, OBSERVER),
+        Host::Node(_) => netlink::add_neighbour(ETH0, OBSERVER, mac(Host::Clients)),
+    })?;
+    for other in Host::all(config.nodes).filter(|&other| other != host) {
+        netlink.execute(netlink::add_neighbour(ETH0, other.address(), mac(other)))?;
+    }
+    Ok(())
+}
+
+/// A device whose packets go nowhere, but can be tapped. Not every kernel has `dummy`.
+pub(super) fn add_dead_end(hub: &mut Netlink, name: &str, index: u32) -> Result<()> {
+    // With the least MTU the peer refuses packets at once, so that they cannot crowd those of
+    // healthy links out of the kernel's backlog.
+    let peer = netlink::device(&format!("{name}-end"), index + 1).mtu(68);
+    hub.execute(netlink::add_veth(name, index, None, peer))
+        .and_then(|()| hub.execute(netlink::set_up(index + 1)))
+        .context("cannot make a veth pair (module veth)")
+}
+
+/// Makes the kernel hand a device only wire-sized packets with finished checksums.
+pub(super) fn disable_offload(device: &str) -> Result<()> {
+    // Segmentation offload depends on checksum offload, and goes with it.
+    const ETHTOOL_STXCSUM: u32 = 0x17;
+    let mut command = [ETHTOOL_STXCSUM, 0];
+    let mut request = libc::ifreq {
+        ifr_name: [0; libc::IFNAMSIZ],
+        ifr_ifru: libc::__c_anonymous_ifr_ifru {
+            ifru_data: command.as_mut_ptr().cast(),
+        },
+    };
+    for (slot, byte) in request.ifr_name.iter_mut().zip(device.bytes()) {
+        *slot = byte as libc::c_char;
+    }
+    let any = socket(
+        AddressFamily::Inet,
+        SockType::Datagram,
+        SockFlag::SOCK_CLOEXEC,
+        None,
+    )?;
+    // SAFETY: the request points at a `struct ethtool_value`, which outlives the call.
+    Errno::result(unsafe { libc::ioctl(any.as_raw_fd(), libc::SIOCETHTOOL as _, &mut request) })
+        .with_context(|| format!("cannot turn offload off on {device}"))?;
+    Ok(())
+}
+
+fn name_hosts(nodes: usize) -> Result<()> {
+    let own = nix::unistd::gethostname()?.to_string_lossy().into_owned();
+    let mut text = String::from("127.0.0.1 localhost\n::1 localhost\n");
+    text.extend(Host::all(nodes).map(|host| format!("{} {host}\n", host.address())));
+    if own.parse::<Host>().is_err() {
+        text += &format!("127.0.1.1 {own}\n");
+    }
+    let file = mounts::private("hosts");
+    fs::write(&file, text)?;
+    fs::set_permissions(&file, Permissions::from_mode(0o644))?;
+    mounts::bind(&file, Path::new("/etc/hosts"))
+}

@@ -1,0 +1,168 @@
+//! The two processes above the runner: the one that the user started, and the lab's PID 1.
+//!
+//! All three share a process group, so that the terminal's job control treats them as one.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{self, SigHandler, SigSet, SigmaskHow, Signal, kill, killpg};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::{ForkResult, Pid, fork, getpgrp, tcgetpgrp, tcsetpgrp};
+
+const FORWARDED: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
+
+/// How far apart one sender's signals to several of these processes may be and still be one.
+const SAME_SIGNAL_MS: u8 = 20;
+
+const FAILED: i32 = 255;
+
+/// The controlling terminal, of which this process group had the foreground.
+pub(super) struct Terminal(File);
+
+impl Terminal {
+    pub fn if_foreground() -> Option<Terminal> {
+        let terminal = File::open("/dev/tty").ok()?;
+        (tcgetpgrp(&terminal) == Ok(getpgrp())).then_some(Terminal(terminal))
+    }
+
+    /// A shell in the lab cannot give the foreground back, since it cannot name our group.
+    fn reclaim(&self) {
+        if tcgetpgrp(&self.0).is_ok_and(|group| killpg(group, None) == Err(Errno::ESRCH)) {
+            let _ = SigSet::from(Signal::SIGTTOU).thread_block();
+            let _ = tcsetpgrp(&self.0, getpgrp());
+        }
+    }
+}
+
+/// PID 1, before it has started the runner.
+pub(super) struct Init {
+    /// A byte for each signal that the outer process gets, and end of file when that dies.
+    outer: PipeReader,
+    original_mask: SigSet,
+}
+
+/// Returns only in the child, which is PID 1 of the namespace made just before.
+pub(super) fn fork_init(terminal: Option<Terminal>) -> Result<Init> {
+    let (outer, to_init) = io::pipe()?;
+    let watched = SigSet::from_iter(FORWARDED) | Signal::SIGCHLD;
+    let original_mask = watched.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    // SAFETY: no handler is installed. An inherited SIG_IGN would discard exit statuses.
+    unsafe { signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+    // SAFETY: `isolate` has checked that there is only one thread.
+    match unsafe { fork() }.context("cannot fork")? {
+        ForkResult::Child => Ok(Init {
+            outer,
+            original_mask,
+        }),
+        ForkResult::Parent { child } => {
+            let code = wait_for_init(child, &watched, &to_init);
+            if let Some(terminal) = terminal {
+                terminal.reclaim();
+            }
+            exit(code)
+        }
+    }
+}
+
+fn wait_for_init(init: Pid, watched: &SigSet, mut to_init: &PipeWriter) -> Result<i32> {
+    loop {
+        match watched.wait()? {
+            Signal::SIGCHLD => match waitpid(init, Some(WaitPidFlag::WNOHANG))? {
+                WaitStatus::Exited(_, code) => return Ok(code),
+                WaitStatus::Signaled(..) => return Ok(FAILED),
+                _ => {}
+            },
+            signal => to_init.write_all(&[signal as u8])?,
+        }
+    }
+}
+
+impl Init {
+    /// Returns only in the runner, with a pipe on which it may name a folder to remove at the end.
+    pub fn fork_runner(self) -> Result<PipeWriter> {
+        let (mut leftovers, to_init) = io::pipe()?;
+        // SAFETY: there is still only one thread.
+        let ForkResult::Parent { child } = unsafe { fork() }.context("cannot fork")? else {
+            self.original_mask.thread_set_mask()?;
+            return Ok(to_init);
+        };
+        drop(to_init);
+        let code = self.watch(child);
+        // From PID 1 this reaches the lab's processes and no others.
+        let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
+        while waitpid(None, None) != Err(Errno::ECHILD) {}
+        let mut folder = Vec::new();
+        if leftovers.read_to_end(&mut folder).is_ok_and(|len| len > 0) {
+            let _ = fs::remove_dir_all(OsStr::from_bytes(&folder));
+        }
+        exit(code)
+    }
+
+    /// Reaps orphans and forwards signals until the runner or the outer process ends.
+    fn watch(mut self, runner: Pid) -> Result<i32> {
+        let children = signal_fd(Signal::SIGCHLD)?;
+        loop {
+            let mut ready =
+                [self.outer.as_fd(), children.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+            poll(&mut ready, PollTimeout::NONE)?;
+            if ready[0].any() == Some(true) {
+                let mut number = [0];
+                if self.outer.read(&mut number)? == 0 {
+                    return Ok(FAILED);
+                }
+                forward(Signal::try_from(i32::from(number[0]))?, runner)?;
+            }
+            children.read_signal()?;
+            loop {
+                match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
+                    Ok(WaitStatus::Exited(pid, code)) if pid == runner => return Ok(code),
+                    Ok(WaitStatus::Signaled(pid, signal, _)) if pid == runner => {
+                        if !FORWARDED.contains(&signal) {
+                            let _ = writeln!(io::stderr(), "netsplit: killed by {signal}");
+                        }
+                        return Ok(FAILED);
+                    }
+                    Ok(WaitStatus::StillAlive) => break,
+                    // nix reaps, but cannot describe, a child that a real-time signal killed.
+                    Err(Errno::EINVAL) if kill(runner, None).is_err() => return Ok(FAILED),
+                    Ok(_) | Err(Errno::EINVAL) => {}
+                    Err(error) => return Err(error.into()),
+                }
+            }
+        }
+    }
+}
+
+/// A signal that PID 1 got as well went to the whole group, and the runner has it already.
+fn forward(signal: Signal, runner: Pid) -> Result<()> {
+    let own = signal_fd(signal)?;
+    poll(
+        &mut [PollFd::new(own.as_fd(), PollFlags::POLLIN)],
+        SAME_SIGNAL_MS,
+    )?;
+    if own.read_signal()?.is_none() {
+        kill(runner, signal)?;
+    }
+    Ok(())
+}
+
+fn signal_fd(signal: Signal) -> nix::Result<SignalFd> {
+    SignalFd::with_flags(&signal.into(), SfdFlags::SFD_NONBLOCK)
+}
+
+/// Ends a forked process without flushing buffers that the runner has a copy of.
+pub(super) fn exit(code: Result<i32>) -> ! {
+    let code = code.unwrap_or_else(|error| {
+        let _ = writeln!(io::stderr(), "netsplit: {error:#}");
+        FAILED
+    });
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(code) }
+}
