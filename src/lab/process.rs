@@ -144,7 +144,10 @@ fn view_for(
         None => env::var_os("PATH"),
     };
     let Ok(program) = which::which_in(command.get_program(), search, &folder) else {
-        // exec will say what is wrong with it.
+        // In a closed folder exec would report a missing file as a forbidden one.
+        if command.get_program().as_bytes().contains(&b'/') {
+            folder.join(command.get_program()).metadata()?;
+        }
         return Ok(None);
     };
     let paths: Vec<_> = command
