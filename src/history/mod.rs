@@ -1,5 +1,28 @@
 //! Events, and the formats they are read from and written to.
+//!
+//! [`read`] and [`read_path`] recognise JSON, JSON Lines, EDN and Jepsen's log lines. A
+//! [`Builder`] takes [`Event`]s directly. Either way the result is a [`History`], in which each
+//! invocation is paired with its completion.
 
+mod builder;
+mod edn;
 mod event;
+mod export;
+mod json;
+mod keyed;
+mod log;
+mod operation;
+mod read;
+mod source;
+mod text;
+mod values;
 
+pub use builder::{Builder, EventError};
 pub use event::{Event, EventType, FaultState, Function, Process};
+pub use export::{write_edn, write_edn_key};
+pub use operation::{History, Note, Operation, Outcome};
+pub use read::{ReadError, ReadOptions, read, read_path};
+pub use source::MAX_EVENT_BYTES;
+pub(crate) use text::excerpt;
+pub use text::printable;
+pub use values::{MAX_DEPTH, ValueId};

@@ -1,0 +1,334 @@
+//! Turns a refutation into a witness and its account.
+
+use super::budget::Budget;
+use super::decide::{self, Refutation};
+use super::keys::Key;
+use super::stale::{self, Stale};
+use super::words::{self, clause, list, noun, sentence};
+use super::{Step, Violation, ViolationKind};
+use crate::history::{Function, History, Note, Operation, Outcome, ValueId};
+
+/// The most writes that a witness shows beyond those that the proof requires.
+const MAX_CONTEXT: usize = 3;
+
+struct Account<'a> {
+    kind: ViolationKind,
+    /// Completes "process 0 read 1 (event 62)".
+    summary: String,
+    explanation: String,
+    others: Vec<&'a Operation>,
+    replaced_at: Option<u64>,
+}
+
+/// The impossible operation and its surroundings.
+struct Scene<'a> {
+    history: &'a History,
+    operations: Vec<&'a Operation>,
+    initial: Option<ValueId>,
+    last: &'a Operation,
+}
+
+pub(super) fn violation(
+    key: &Key,
+    refutation: &Refutation,
+    is_earliest: bool,
+    budget: &mut Budget,
+) -> Violation {
+    let (history, register) = (key.history, key.register());
+    let last = key.operation(refutation.core[refutation.core.len() - 1]);
+    let scene = Scene {
+        history,
+        operations: key.operations(),
+        initial: key.initial,
+        last,
+    };
+    let mut account =
+        match stale::find(&register).filter(|stale| stale.observer.ret == refutation.at) {
+            Some(Stale {
+                refuter: Some(refuter),
+                sighting,
+                ..
+            }) => scene.replaced(
+                key.operation(refuter.source),
+                sighting.map(|op| key.operation(op.source)),
+            ),
+            Some(_) => scene.never_written(),
+            None => {
+                let core = decide::shrink(&register, refutation.clone(), budget).core;
+                scene.no_order(
+                    core[..core.len() - 1]
+                        .iter()
+                        .map(|&source| key.operation(source))
+                        .collect(),
+                )
+            }
+        };
+    if !is_earliest {
+        account.explanation +=
+            " The history before it was not settled, and may hold an earlier violation.";
+    }
+    account.others.retain(|other| other.call != last.call);
+    account.others.sort_by_key(|operation| operation.call);
+    account.others.dedup_by_key(|operation| operation.call);
+    let step = |operation: &&Operation| Step {
+        index: operation.index,
+        text: words::line(history, operation),
+    };
+    let on = if key.id == ValueId::NIL {
+        String::new()
+    } else {
+        format!(" on key {}", history.show(key.id))
+    };
+    Violation {
+        kind: account.kind,
+        key: history.key(last),
+        summary: sentence(format!(
+            "{}{on}: {}{}",
+            account.kind,
+            clause(history, last),
+            account.summary
+        )),
+        explanation: account.explanation,
+        steps: account.others.iter().chain([&last]).map(step).collect(),
+        node: history.node(last).map(str::to_owned),
+        staleness_ns: account
+            .replaced_at
+            .and_then(|replaced| last.time()?.checked_sub(replaced)),
+        fault: fault_during(history, last),
+    }
+}
+
+/// The value that an operation shows the register to have held.
+fn observed(operation: &Operation) -> Option<ValueId> {
+    match operation.function {
+        Function::Read => Some(operation.value),
+        Function::Write => None,
+        Function::Cas => Some(operation.expected),
+    }
+}
+
+impl<'a> Scene<'a> {
+    fn needed(&self) -> ValueId {
+        observed(self.last).unwrap_or(self.last.value)
+    }
+
+    /// The attempts to store `value` that began before the impossible operation ended.
+    fn attempts(&self, value: ValueId) -> impl DoubleEndedIterator<Item = &'a Operation> {
+        self.operations.iter().copied().filter(move |operation| {
+            operation.value == value
+                && observed(operation) != Some(value)
+                && operation.call < self.last.ret
+        })
+    }
+
+    fn writers(&self, value: ValueId) -> impl DoubleEndedIterator<Item = &'a Operation> {
+        self.attempts(value)
+            .filter(|operation| operation.outcome != Outcome::Fail)
+    }
+
+    fn kind_or(&self, for_a_read: ViolationKind) -> ViolationKind {
+        if self.last.function == Function::Cas {
+            ViolationKind::ImpossibleCas
+        } else {
+            for_a_read
+        }
+    }
+
+    fn never_written(&self) -> Account<'a> {
+        let (history, value) = (self.history, self.history.show(self.needed()));
+        let failed: Vec<_> = self
+            .attempts(self.needed())
+            .rev()
+            .take(MAX_CONTEXT)
+            .collect();
+        let mut explanation = sentence(format!(
+            "{}, but the register did not start at {value}, and no write of {value} that may have \
+             taken effect had begun when that {} ended",
+            clause(history, self.last),
+            words::function(self.last)
+        ));
+        if !failed.is_empty() {
+            let failures = list(failed.iter().map(|operation| noun(history, operation)));
+            explanation = format!("{explanation} {}", sentence(format!("{failures} failed")));
+        }
+        Account {
+            kind: self.kind_or(ViolationKind::NeverWritten),
+            summary: format!(", but nothing had written {value}"),
+            explanation,
+            others: failed,
+            replaced_at: None,
+        }
+    }
+
+    fn replaced(&self, refuter: &'a Operation, sighting: Option<&'a Operation>) -> Account<'a> {
+        let (history, value) = (self.history, self.history.show(self.needed()));
+        let writer = self
+            .writers(self.needed())
+            .max_by_key(|operation| operation.ret);
+        let ended = if refuter.function == Function::Read {
+            "been answered"
+        } else {
+            "been acknowledged"
+        };
+        let origin = match (writer, sighting) {
+            (Some(writer), Some(sighting)) => format!(
+                "its only write, {}, had taken effect earlier, as {} shows",
+                noun(history, writer),
+                noun(history, sighting)
+            ),
+            (Some(writer), None) => {
+                format!(
+                    "the last to do so, {}, had ended before event {}",
+                    noun(history, writer),
+                    refuter.index
+                )
+            }
+            (None, _) => "it was only the initial value".to_owned(),
+        };
+        let mut explanation = sentence(format!(
+            "{}, but {} had {ended} before that {} began, and nothing wrote {value} afterwards: {origin}",
+            clause(history, self.last),
+            noun(history, refuter),
+            words::function(self.last)
+        ));
+        let is_lost = self.is_lost(refuter);
+        if is_lost {
+            explanation += &format!(" No later operation saw {}.", history.show(refuter.value));
+        }
+        // A read of the new value proves the point, but a reader will ask who wrote it.
+        let origin_of_new = self
+            .writers(refuter.value)
+            .rfind(|writer| writer.call < refuter.ret);
+        let origin_of_new = origin_of_new.filter(|_| refuter.function == Function::Read);
+        Account {
+            kind: if is_lost {
+                ViolationKind::LostWrite
+            } else {
+                self.kind_or(ViolationKind::StaleRead)
+            },
+            summary: format!(
+                " after {} had replaced {value}",
+                history.show(refuter.value)
+            ),
+            explanation,
+            others: [writer, sighting, origin_of_new, Some(refuter)]
+                .into_iter()
+                .flatten()
+                .collect(),
+            replaced_at: refuter.completion_time(),
+        }
+    }
+
+    /// Whether a write vanished for good, as opposed to one reply lagging behind it.
+    fn is_lost(&self, write: &Operation) -> bool {
+        let old = self.needed();
+        let later = || {
+            let succeeded = self
+                .operations
+                .iter()
+                .filter(|operation| operation.outcome == Outcome::Ok);
+            succeeded.filter(|operation| operation.ret > write.call && operation.call != write.call)
+        };
+        let sightings = || {
+            later()
+                .filter(|operation| operation.call > write.ret)
+                .filter_map(|op| observed(op))
+        };
+        let built_on_old = self.last.function == Function::Cas && write.function == Function::Write;
+        let stayed_old = sightings().all(|seen| seen == old)
+            && (Some(old) == self.initial || sightings().count() > 1);
+        write.function != Function::Read
+            && later().all(|operation| observed(operation) != Some(write.value))
+            && (built_on_old || stayed_old)
+    }
+
+    fn no_order(&self, core: Vec<&'a Operation>) -> Account<'a> {
+        let (history, value) = (self.history, self.history.show(self.needed()));
+        let start = core
+            .iter()
+            .map(|operation| operation.call)
+            .fold(self.last.call, u32::min);
+        let in_reach = |writer: &&Operation| writer.outcome != Outcome::Ok || writer.ret > start;
+        let mut candidates: Vec<_> = self.writers(self.needed()).filter(in_reach).collect();
+        if candidates.is_empty() {
+            candidates.extend(self.writers(self.needed()).max_by_key(|writer| writer.ret));
+        }
+        candidates.retain(|candidate| candidate.call != self.last.call);
+        candidates.reverse();
+        let nouns = |operations: &[&Operation]| {
+            list(operations.iter().map(|operation| noun(history, operation)))
+        };
+        let together = if core.is_empty() {
+            String::new()
+        } else {
+            format!(" together with {}", nouns(&core))
+        };
+        let mut explanation = sentence(format!(
+            "{}, but no order that keeps to real time explains that{together}, whichever other \
+             operations took effect",
+            clause(history, self.last)
+        ));
+        if self.last.function != Function::Write && !candidates.is_empty() {
+            explanation += &format!(
+                " The value {value} could have come only from {}{}, and each operation takes effect at most once.",
+                nouns(&candidates),
+                if self.writers(self.needed()).count() > candidates.len()
+                    || Some(self.needed()) == self.initial
+                {
+                    format!(
+                        ", or from before event {}",
+                        core.iter()
+                            .map(|op| op.index)
+                            .fold(self.last.index, u64::min)
+                    )
+                } else {
+                    String::new()
+                }
+            );
+        }
+        // Where a value has one writer, that writer is part of the story of whoever saw it.
+        let sole_writers = core.iter().take(2 * MAX_CONTEXT).filter_map(|operation| {
+            let mut writers = self.writers(observed(operation)?);
+            writers.next().filter(|_| writers.next().is_none())
+        });
+        let context: Vec<_> = candidates
+            .into_iter()
+            .take(MAX_CONTEXT)
+            .chain(sole_writers)
+            .collect();
+        Account {
+            kind: self.kind_or(ViolationKind::NoOrder),
+            summary: ", which no order of the operations around it explains".to_owned(),
+            explanation,
+            others: [core, context].concat(),
+            replaced_at: None,
+        }
+    }
+}
+
+/// What the nemesis had in force when an operation ended, or failing that when it began.
+fn fault_during(history: &History, operation: &Operation) -> Option<String> {
+    [operation.ret, operation.call]
+        .into_iter()
+        .find_map(|position| {
+            let notes = history.notes();
+            fault_after(&notes[..notes.partition_point(|note| note.position < position)])
+        })
+}
+
+fn fault_after(notes: &[Note]) -> Option<String> {
+    if let Some(state) = notes.iter().rev().find_map(Note::fault_state) {
+        return (!state.active.is_empty()).then(|| state.active.join("; "));
+    }
+    // Jepsen's nemeses have no common vocabulary, but by convention a fault runs from start to stop.
+    let note = notes.last().filter(|note| note.f.starts_with("start"))?;
+    let detail = note
+        .value
+        .as_str()
+        .map_or_else(|| note.value.to_string(), str::to_owned);
+    Some(if note.value.is_null() {
+        note.f.clone()
+    } else {
+        detail.chars().take(300).collect()
+    })
+}

@@ -1,0 +1,300 @@
+//! Which weaker guarantees a key that is not linearizable still keeps.
+//!
+//! A break is shown by the revisions that the database reported, or by values that fit no order of
+//! versions. Sequential consistency is shown by an order, replayed against the model.
+
+mod interleave;
+mod versions;
+
+use foldhash::HashMap;
+
+use super::budget::Budget;
+use super::keys::Key;
+use super::register::{INITIAL, Register};
+use super::unique::Chains;
+use super::words::{self, clause, deed, noun};
+use super::{Finding, Guarantee, Guarantees, Status, replay};
+use crate::history::{Function, History, Operation, Outcome, ValueId};
+use versions::{Link, Rule, Versions};
+
+const MAX_FINDINGS: usize = 10;
+
+#[derive(Clone)]
+enum Judgement {
+    Held,
+    Unknown(&'static str),
+    Broken {
+        witness: Vec<u64>,
+        explanation: String,
+    },
+}
+
+const NO_VERSIONS: Judgement =
+    Judgement::Unknown("neither revisions nor values show the order of the versions");
+const NO_ORDER: Judgement = Judgement::Unknown("no order was found, and none was ruled out");
+
+impl Judgement {
+    fn broken(operations: &[&Operation], explanation: String) -> Self {
+        let mut witness: Vec<_> = operations.iter().map(|operation| operation.index).collect();
+        witness.dedup();
+        Judgement::Broken {
+            witness,
+            explanation,
+        }
+    }
+
+    fn status(&self) -> Status {
+        match self {
+            Judgement::Held => Status::Held,
+            Judgement::Unknown(_) => Status::Unknown,
+            Judgement::Broken { .. } => Status::Broken,
+        }
+    }
+}
+
+/// One key's guarantees, in the order of the fields of [`Guarantees`].
+pub(super) struct Judgements([Judgement; 4]);
+
+struct Case<'a> {
+    history: &'a History,
+    operations: Vec<&'a Operation>,
+    register: Register,
+    /// Whether nothing can bring the initial value back.
+    initial_is_first: bool,
+}
+
+pub(super) fn judge(key: &Key, budget: &mut Budget) -> Judgements {
+    let register = key.register();
+    let initial_is_first = register
+        .live()
+        .all(|(_, op)| op.is_read() || op.leaves != INITIAL);
+    let case = Case {
+        history: key.history,
+        operations: key.operations(),
+        register,
+        initial_is_first,
+    };
+    let chains = std::cell::LazyCell::new(|| Chains::new(&case.register));
+    let versions = std::cell::LazyCell::new(|| {
+        let chains = chains.as_ref()?.as_ref().ok()?;
+        Some(Versions::new(&case.register, &case.operations, chains))
+    });
+    let [reads, writes] = [Rule::MonotonicReads, Rule::ReadYourWrites].map(|rule| {
+        case.by_revision(rule).unwrap_or_else(|| {
+            match versions
+                .as_ref()
+                .map(|versions| (versions, versions.order(rule)))
+            {
+                Some((_, Ok(_))) => Judgement::Held,
+                // Writes that contradict each other on their own say nothing about reads.
+                Some((versions, Err(ring))) if versions.order(Rule::WritesOnly).is_ok() => {
+                    case.ring(&ring)
+                }
+                _ => NO_VERSIONS,
+            }
+        })
+    });
+    for (judgement, name) in [(&reads, "monotonic reads"), (&writes, "read-your-writes")] {
+        if let Judgement::Broken { witness, .. } = judgement {
+            let explanation = format!("it implies {name}, which is broken");
+            let implied = Judgement::Broken {
+                witness: witness.clone(),
+                explanation,
+            };
+            return Judgements([reads.clone(), writes.clone(), implied.clone(), implied]);
+        }
+    }
+    let order = match (&*chains, &*versions) {
+        (_, Some(versions)) => versions
+            .order(Rule::Sequential)
+            .map_err(|ring| case.ring(&ring)),
+        (Some(Err(refutation)), _) => Err(case.unexplained(
+            &refutation
+                .core
+                .iter()
+                .map(|&source| key.operation(source))
+                .collect::<Vec<_>>(),
+        )),
+        _ => case
+            .all_written()
+            .and_then(|()| interleave::search(&case, budget).ok_or(NO_ORDER)),
+    };
+    let sequential = match order {
+        Ok(order) if replay::is_sequential(&case.operations, &order, key.initial) => {
+            return Judgements([const { Judgement::Held }; 4]);
+        }
+        Ok(_) => NO_ORDER,
+        Err(judgement) => judgement,
+    };
+    let causal =
+        Judgement::Unknown("it is judged only through the other three, which do not settle it");
+    Judgements([reads, writes, causal, sequential])
+}
+
+impl Case<'_> {
+    /// The version that a successful operation read or made. The initial one is 0.
+    fn revision(&self, position: usize) -> Option<u64> {
+        let operation = self.operations[position];
+        match self.register.ops[position].leaves == INITIAL {
+            true if self.initial_is_first => Some(0),
+            // An absent key has no revision of its own, whatever stands in for one.
+            _ if operation.value == ValueId::NIL => None,
+            _ => operation.revision(),
+        }
+    }
+
+    /// Judges a rule by revisions, unless too few are known.
+    fn by_revision(&self, rule: Rule) -> Option<Judgement> {
+        let mut newest = HashMap::<u64, (Option<u64>, usize)>::default();
+        let mut complete = true;
+        for (position, op) in self
+            .register
+            .ops
+            .iter()
+            .enumerate()
+            .filter(|(_, op)| op.required)
+        {
+            let operation = self.operations[position];
+            let is_read = operation.function == Function::Read;
+            let revision = self.revision(position);
+            if is_read && let Some(&(bar, earlier)) = newest.get(&operation.process) {
+                let back_at_start = self.initial_is_first
+                    && op.leaves == INITIAL
+                    && self.register.ops[earlier].leaves != INITIAL;
+                if back_at_start || revision.is_some() && revision < bar {
+                    return Some(self.went_back(self.operations[earlier], operation));
+                }
+            }
+            let sets_bar = is_read == (rule == Rule::MonotonicReads);
+            complete &= revision.is_some() || !(is_read || sets_bar);
+            if sets_bar {
+                let bar = newest
+                    .entry(operation.process)
+                    .or_insert((revision, position));
+                if revision > bar.0
+                    || self.register.ops[bar.1].leaves == INITIAL && self.initial_is_first
+                {
+                    *bar = (revision, position);
+                }
+            }
+        }
+        complete.then_some(Judgement::Held)
+    }
+
+    fn went_back(&self, earlier: &Operation, later: &Operation) -> Judgement {
+        let at = |operation: &Operation| {
+            operation
+                .revision()
+                .map(|revision| format!(" at revision {revision}"))
+        };
+        let (first, then) = (clause(self.history, earlier), deed(self.history, later));
+        let older = at(later).unwrap_or_else(|| ", the initial value".to_owned());
+        Judgement::broken(
+            &[earlier, later],
+            format!(
+                "{first}{}, then {then}{older}",
+                at(earlier).unwrap_or_default()
+            ),
+        )
+    }
+
+    fn ring(&self, ring: &[Link]) -> Judgement {
+        let pair = |link: &Link| {
+            [link.earlier, link.later].map(|position| self.operations[position as usize])
+        };
+        let links = ring.iter().map(pair).map(|[earlier, later]| {
+            format!(
+                "{} before it {}",
+                clause(self.history, earlier),
+                deed(self.history, later)
+            )
+        });
+        let conclusion = match ring.len() {
+            1 => "the reverse of the only order that those versions can have",
+            _ => "and no order of the versions allows all that",
+        };
+        let witness: Vec<_> = ring.iter().flat_map(pair).collect();
+        Judgement::broken(&witness, format!("{}, {conclusion}", words::list(links)))
+    }
+
+    fn all_written(&self) -> Result<(), Judgement> {
+        let mut written = vec![false; self.register.values];
+        written[INITIAL as usize] = true;
+        self.register
+            .live()
+            .filter(|(_, op)| !op.is_read())
+            .for_each(|(_, op)| written[op.leaves as usize] = true);
+        let unwritten = self
+            .register
+            .live()
+            .find(|(_, op)| op.required && !op.is_write() && !written[op.needs as usize]);
+        unwritten.map_or(Ok(()), |(position, _)| {
+            Err(self.unexplained(&[self.operations[position as usize]]))
+        })
+    }
+
+    fn unexplained(&self, operations: &[&Operation]) -> Judgement {
+        debug_assert!(
+            operations
+                .iter()
+                .all(|operation| operation.outcome == Outcome::Ok)
+        );
+        let nouns = words::list(
+            operations
+                .iter()
+                .map(|operation| noun(self.history, operation)),
+        );
+        Judgement::broken(
+            operations,
+            format!("no order of the writes, in or out of real time, explains {nouns}"),
+        )
+    }
+}
+
+/// Sums up the keys that are not known to be linearizable.
+pub(super) fn sum_up<'a>(keys: impl Iterator<Item = (&'a Key<'a>, Judgements)>) -> Guarantees {
+    let mut all = [(); 4].map(|()| Guarantee {
+        status: Status::Held,
+        ..Guarantee::default()
+    });
+    for (key, Judgements(judgements)) in keys {
+        for (guarantee, judgement) in all.iter_mut().zip(judgements) {
+            let status = judgement.status();
+            let (count, witness, explanation) = match judgement {
+                Judgement::Held => continue,
+                Judgement::Unknown(why) => {
+                    (&mut guarantee.unknown_keys, Vec::new(), why.to_owned())
+                }
+                Judgement::Broken {
+                    witness,
+                    explanation,
+                } => (&mut guarantee.broken_keys, witness, explanation),
+            };
+            *count += 1;
+            guarantee.status = guarantee.status.max(status);
+            let place = guarantee
+                .findings
+                .partition_point(|finding| finding.status >= status);
+            if place < MAX_FINDINGS {
+                let key = (key.id != ValueId::NIL).then(|| key.history.value(key.id));
+                guarantee.findings.insert(
+                    place,
+                    Finding {
+                        key,
+                        status,
+                        witness,
+                        explanation,
+                    },
+                );
+                guarantee.findings.truncate(MAX_FINDINGS);
+            }
+        }
+    }
+    let [monotonic_reads, read_your_writes, causal, sequential] = all;
+    Guarantees {
+        monotonic_reads,
+        read_your_writes,
+        causal,
+        sequential,
+    }
+}

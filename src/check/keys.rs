@@ -1,0 +1,267 @@
+//! Checks the keys of a history in parallel, and sums them up.
+
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use indexmap::IndexMap;
+
+use super::budget::{Budget, Stop, ordinary_work};
+use super::decide::{self, Decision, Refutation};
+use super::guarantees::{self, Judgements};
+use super::register::Register;
+use super::{Analysis, OpCounts, Options, Progress, Verdict, explain, replay};
+use crate::history::{History, Operation, Outcome, ValueId};
+
+/// Below this many operations, starting threads costs more than it saves.
+const WORTH_THREADS: usize = 2_000;
+
+/// One register's share of a history.
+pub(super) struct Key<'a> {
+    pub history: &'a History,
+    pub id: ValueId,
+    /// Absent if the history never mentions the initial value.
+    pub initial: Option<ValueId>,
+    sources: Vec<u32>,
+    reached: AtomicU64,
+}
+
+impl<'a> Key<'a> {
+    pub fn register(&self) -> Register {
+        Register::new(self.history, &self.sources, self.initial)
+    }
+
+    pub fn operation(&self, source: u32) -> &'a Operation {
+        &self.history.operations()[source as usize]
+    }
+
+    /// Its operations, at the positions that they have in [`Key::register`].
+    pub fn operations(&self) -> Vec<&'a Operation> {
+        self.sources
+            .iter()
+            .map(|&source| self.operation(source))
+            .collect()
+    }
+}
+
+enum Settled {
+    Valid,
+    Invalid {
+        refutation: Refutation,
+        is_earliest: bool,
+    },
+    Stopped(Stop),
+    /// The order that was found failed its replay.
+    Unconfirmed,
+}
+
+struct Checker<'a> {
+    keys: Vec<Key<'a>>,
+    options: &'a Options,
+    deadline: Option<Instant>,
+    threads: usize,
+}
+
+/// Checks each key of a history for linearizability, and for weaker guarantees where that fails.
+pub fn check(history: &History, options: &Options) -> Analysis {
+    let deadline = Instant::now().checked_add(options.timeout);
+    let operations = history.operations();
+    let mut ops = OpCounts::default();
+    let mut by_key = IndexMap::<ValueId, Vec<u32>, foldhash::fast::RandomState>::default();
+    for (operation, source) in operations.iter().zip(0..) {
+        by_key.entry(operation.key).or_default().push(source);
+        match operation.outcome {
+            Outcome::Ok => ops.ok += 1,
+            Outcome::Fail => ops.fail += 1,
+            Outcome::Info | Outcome::Open => ops.info += 1,
+        }
+    }
+    let initial = history.find(&options.initial);
+    let key = |(id, sources)| Key {
+        history,
+        id,
+        initial,
+        sources,
+        reached: AtomicU64::new(0),
+    };
+    let keys: Vec<_> = by_key.into_iter().map(key).collect();
+    let threads = match keys.len() > 1 && operations.len() >= WORTH_THREADS {
+        true => thread::available_parallelism().map_or(1, usize::from),
+        false => 1,
+    };
+    let checker = Checker {
+        keys,
+        options,
+        deadline,
+        threads,
+    };
+    let Some(report) = &options.progress else {
+        return checker.analyse(ops);
+    };
+    thread::scope(|scope| {
+        let (_running, finished) = mpsc::channel::<()>();
+        let keys = &checker.keys;
+        scope.spawn(move || {
+            while finished.recv_timeout(Duration::from_millis(100))
+                == Err(RecvTimeoutError::Timeout)
+            {
+                report(Progress {
+                    done: keys.iter().map(|key| key.reached.load(Relaxed)).sum(),
+                    total: ops.total(),
+                });
+            }
+        });
+        checker.analyse(ops)
+    })
+}
+
+impl Checker<'_> {
+    fn analyse(&self, ops: OpCounts) -> Analysis {
+        // Every key gets an ordinary allowance first, so that a hard one cannot starve the rest.
+        let all: Vec<usize> = (0..self.keys.len()).collect();
+        let mut settled = self.each(&all, |key, budget| match self.keys.len() {
+            1 => settle(key, budget),
+            _ => budget.within(ordinary_work(key.sources.len()) / 10, |budget| {
+                settle(key, budget)
+            }),
+        });
+        let select = |settled: &[Settled], wanted: fn(&Settled) -> bool| -> Vec<usize> {
+            all.iter()
+                .copied()
+                .filter(|&key| wanted(&settled[key]))
+                .collect()
+        };
+        let hard = select(&settled, |settled| {
+            matches!(settled, Settled::Stopped(Stop::Work))
+        });
+        for (&key, result) in hard.iter().zip(self.each(&hard, settle)) {
+            settled[key] = result;
+        }
+
+        let mut analysis = Analysis {
+            verdict: Verdict::Valid,
+            ops,
+            ..Analysis::default()
+        };
+        analysis.keys.total = self.keys.len() as u64;
+        let mut first: Option<(&Key, &Refutation)> = None;
+        let mut all_earliest = true;
+        for (key, settled) in self.keys.iter().zip(&settled) {
+            if let Settled::Invalid {
+                refutation,
+                is_earliest,
+            } = settled
+            {
+                analysis.verdict = Verdict::Invalid;
+                analysis.keys.affected += 1;
+                all_earliest &= is_earliest;
+                first = first
+                    .filter(|first| first.1.at < refutation.at)
+                    .or(Some((key, refutation)));
+            } else if let Some(why) = self.why_unsettled(key, settled) {
+                analysis.verdict = analysis.verdict.merge(Verdict::Unknown);
+                analysis.keys.unsettled += 1;
+                analysis.keys.why_unsettled.get_or_insert(why);
+            }
+        }
+        if let Some((key, refutation)) = first {
+            let unused = AtomicU64::new(0);
+            let mut budget = Budget::new(self.deadline, self.options.memory, &unused);
+            let violation = explain::violation(key, refutation, all_earliest, &mut budget);
+            analysis.witness = Some(violation.steps.iter().map(|step| step.index).collect());
+            analysis.violation = Some(violation);
+        }
+        // A linearizable key keeps every weaker guarantee.
+        let doubtful = select(&settled, |settled| !matches!(settled, Settled::Valid));
+        let judgements: Vec<Judgements> = self.each(&doubtful, guarantees::judge);
+        analysis.guarantees =
+            guarantees::sum_up(doubtful.iter().map(|&key| &self.keys[key]).zip(judgements));
+        analysis
+    }
+
+    fn why_unsettled(&self, key: &Key, settled: &Settled) -> Option<String> {
+        let Options {
+            timeout, memory, ..
+        } = self.options;
+        let cause = match settled {
+            Settled::Valid | Settled::Invalid { .. } => return None,
+            Settled::Stopped(Stop::Time) => format!("the time limit of {timeout:?} ran out"),
+            Settled::Stopped(Stop::Memory) => {
+                format!("the memory limit of {} MiB ran out", memory >> 20)
+            }
+            Settled::Stopped(Stop::Work) | Settled::Unconfirmed => {
+                return Some(
+                    "the order found failed its replay, which is a bug in netsplit".to_owned(),
+                );
+            }
+        };
+        let on = if key.id == ValueId::NIL {
+            String::new()
+        } else {
+            format!(" on key {}", key.history.show(key.id))
+        };
+        let (reached, total) = (key.reached.load(Relaxed), key.sources.len());
+        Some(format!(
+            "{cause} when the search had passed {reached} of {total} operations{on}"
+        ))
+    }
+
+    /// Does a job for each of the chosen keys, and returns the results in the same order.
+    fn each<T: Send>(
+        &self,
+        chosen: &[usize],
+        job: impl Fn(&Key, &mut Budget) -> T + Sync,
+    ) -> Vec<T> {
+        let threads = self.threads.min(chosen.len()).max(1);
+        let next = AtomicUsize::new(0);
+        let work = || {
+            let mut results = Vec::new();
+            loop {
+                let turn = next.fetch_add(1, Relaxed);
+                let Some(key) = chosen.get(turn).map(|&key| &self.keys[key]) else {
+                    return results;
+                };
+                let mut budget =
+                    Budget::new(self.deadline, self.options.memory / threads, &key.reached);
+                results.push((turn, job(key, &mut budget)));
+            }
+        };
+        let mut results = thread::scope(|scope| {
+            let others: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
+            let mut results = work();
+            for other in others {
+                results.extend(
+                    other
+                        .join()
+                        .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+                );
+            }
+            results
+        });
+        results.sort_unstable_by_key(|result| result.0);
+        results.into_iter().map(|result| result.1).collect()
+    }
+}
+
+fn settle(key: &Key, budget: &mut Budget) -> Settled {
+    let register = key.register();
+    let settled = match decide::decide(&register, budget) {
+        Err(stop) => return Settled::Stopped(stop),
+        Ok(Decision::Valid(order))
+            if replay::is_linearization(&key.operations(), &order, key.initial) =>
+        {
+            Settled::Valid
+        }
+        Ok(Decision::Valid(_)) => Settled::Unconfirmed,
+        Ok(Decision::Invalid(found)) => {
+            let (refutation, is_earliest) = decide::earliest(&register, found, budget);
+            Settled::Invalid {
+                refutation,
+                is_earliest,
+            }
+        }
+    };
+    budget.reach(key.sources.len());
+    settled
+}

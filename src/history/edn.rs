@@ -1,0 +1,230 @@
+//! Events as EDN maps.
+
+use std::borrow::Cow;
+
+use clojure_reader::edn::{self, Edn};
+use clojure_reader::error::{Code, Error};
+use serde_json::Value;
+
+use super::builder::{Entry, parse_function, parse_process, parse_type};
+use super::values::{Argument, MAX_DEPTH, ValueId, Values, canonical_number};
+use super::{Builder, EventError, Process};
+
+/// Parses the first form of `text`, and returns it with the text after it.
+pub(super) fn parse(text: &str) -> Result<(Edn<'_>, &str), EventError> {
+    edn::read(text).map_err(|error| syntax(&error))
+}
+
+fn syntax(error: &Error) -> EventError {
+    let cause = match error.code {
+        Code::HashMapDuplicateKey => "a map repeats a key".to_owned(),
+        Code::SetDuplicateKey => "a set repeats an element".to_owned(),
+        Code::InvalidEscape => "a string has an unknown escape".to_owned(),
+        Code::InvalidNumber | Code::InvalidRadix(_) => {
+            "a number is malformed or too large".to_owned()
+        }
+        Code::UnexpectedEOF => "a value is missing".to_owned(),
+        Code::UnmatchedDelimiter(c) => format!("`{c}` closes nothing"),
+        _ => "a keyword, tag or character is malformed".to_owned(),
+    };
+    EventError(format!("not valid EDN: {cause}"))
+}
+
+pub(super) fn read_event(text: &str, builder: &mut Builder) -> Result<Option<usize>, EventError> {
+    let (form, rest) = match edn::read(text) {
+        Ok(parsed) => parsed,
+        Err(error) if error.ptr.is_none_or(|at| at >= text.len()) || !text.contains('}') => {
+            return Ok(None);
+        }
+        Err(error) => return Err(syntax(&error)),
+    };
+    let untagged = if let Edn::Tagged(_, inner) = &form {
+        inner
+    } else {
+        &form
+    };
+    let Edn::Map(map) = untagged else {
+        return Err(EventError::not_a(
+            "an EDN map",
+            &text[..text.len() - rest.len()],
+        ));
+    };
+    const NAMES: [&str; 11] = [
+        "process", "type", "f", "value", "index", "time", "key", "node", "revision", "error", "due",
+    ];
+    let mut fields = [None; NAMES.len()];
+    for (name, value) in map {
+        if let Edn::Key(name) = name
+            && let Some(field) = NAMES.iter().position(|known| known == name)
+            && (name == "value" || !matches!(value, Edn::Nil))
+        {
+            fields[field] = Some(value);
+        }
+    }
+    let [
+        process,
+        kind,
+        f,
+        value,
+        index,
+        time,
+        key,
+        node,
+        revision,
+        error,
+        due,
+    ] = fields;
+    let (index, time) = (index.and_then(number), time.and_then(number));
+    let process = match process.and_then(number) {
+        Some(number) => Process::Client(number),
+        None => parse_process(&required(process, "process")?)?,
+    };
+    let f = required(f, "f")?;
+    match process {
+        Process::Nemesis => {
+            let value = value.map_or(Ok(Value::Null), |value| to_json(value, 0))?;
+            builder.note(index, time, &f, value)?;
+        }
+        Process::Client(process) => {
+            let values = builder.values();
+            let entry = Entry {
+                index,
+                time,
+                process,
+                kind: parse_type(&required(kind, "type")?)?,
+                function: parse_function(&f)?,
+                value: value.map(|value| argument(values, value, 0)).transpose()?,
+                key: key.map(|key| intern(values, key, 0)).transpose()?,
+                node: node.map(label).transpose()?,
+                revision: revision.and_then(number),
+                error: error.map(label).transpose()?,
+                due: due.and_then(number),
+            };
+            builder.add(&entry)?;
+        }
+    }
+    Ok(Some(text.len() - rest.len()))
+}
+
+fn required<'a>(field: Option<&'a Edn>, name: &str) -> Result<Cow<'a, str>, EventError> {
+    label(field.ok_or_else(|| EventError::missing(name))?)
+}
+
+fn number(form: &Edn) -> Option<u64> {
+    match form {
+        Edn::Int(number) => u64::try_from(*number).ok(),
+        _ => None,
+    }
+}
+
+fn label<'a>(form: &'a Edn) -> Result<Cow<'a, str>, EventError> {
+    match form {
+        Edn::Key(text) | Edn::Str(text) | Edn::Symbol(text) => Ok(Cow::Borrowed(text)),
+        _ => canonical(form, 0).map(Cow::Owned),
+    }
+}
+
+fn intern(values: &mut Values, form: &Edn, depth: usize) -> Result<ValueId, EventError> {
+    argument(values, form, depth).map(|argument| values.whole(argument))
+}
+
+pub(super) fn argument(
+    values: &mut Values,
+    form: &Edn,
+    depth: usize,
+) -> Result<Argument, EventError> {
+    Ok(match form {
+        Edn::Nil => Argument::One(ValueId::NIL),
+        Edn::Int(number) => Argument::One(
+            ValueId::small(*number).unwrap_or_else(|| values.intern(&number.to_string())),
+        ),
+        Edn::Vector(pair) | Edn::List(pair) if pair.len() == 2 && depth < MAX_DEPTH => {
+            Argument::Two(
+                intern(values, &pair[0], depth + 1)?,
+                intern(values, &pair[1], depth + 1)?,
+            )
+        }
+        // Recent versions of Jepsen print a keyed value as a tagged pair.
+        Edn::Tagged(tag, pair) if tag.ends_with("Tuple") && depth < MAX_DEPTH => {
+            argument(values, pair, depth + 1)?
+        }
+        _ => Argument::One(values.intern(&canonical(form, depth)?)),
+    })
+}
+
+/// One spelling for equal values. As in Clojure, a list equals the vector of its items.
+fn canonical(form: &Edn, depth: usize) -> Result<String, EventError> {
+    if depth > MAX_DEPTH {
+        return Err(EventError::too_deep());
+    }
+    let inner = |form| canonical(form, depth + 1);
+    let sorted = |items: Result<Vec<String>, EventError>| {
+        items.map(|mut items| {
+            items.sort();
+            items.join(", ")
+        })
+    };
+    Ok(match form {
+        Edn::Vector(items) | Edn::List(items) => {
+            format!(
+                "[{}]",
+                items
+                    .iter()
+                    .map(inner)
+                    .collect::<Result<Vec<_>, _>>()?
+                    .join(" ")
+            )
+        }
+        Edn::Set(items) => format!("#{{{}}}", sorted(items.iter().map(inner).collect())?),
+        Edn::Map(fields) => {
+            let field = |(name, value)| Ok(format!("{} {}", inner(name)?, inner(value)?));
+            format!("{{{}}}", sorted(fields.iter().map(field).collect())?)
+        }
+        Edn::Tagged(tag, value) => format!("#{tag} {}", inner(value)?),
+        Edn::Double(number) if number.is_finite() => canonical_number(&number.0.to_string()),
+        _ => form.to_string(),
+    })
+}
+
+fn to_json(form: &Edn, depth: usize) -> Result<Value, EventError> {
+    if depth > MAX_DEPTH {
+        return Err(EventError::too_deep());
+    }
+    let inner = |form| to_json(form, depth + 1);
+    match form {
+        Edn::Nil => Ok(Value::Null),
+        Edn::Bool(truth) => Ok((*truth).into()),
+        Edn::Int(number) => Ok((*number).into()),
+        Edn::Double(number) => Ok(number.0.into()),
+        Edn::Vector(items) | Edn::List(items) => items.iter().map(inner).collect(),
+        Edn::Set(items) => items.iter().map(inner).collect(),
+        Edn::Map(fields) => fields
+            .iter()
+            .map(|(name, value)| Ok((label(name)?, inner(value)?)))
+            .collect(),
+        Edn::Tagged(_, value) => inner(value),
+        _ => label(form).map(Value::from),
+    }
+}
+
+/// EDN text as JSON. Text that is not one EDN form becomes a string.
+pub(super) fn text_to_json(text: &str) -> Value {
+    if let Ok(number) = text.parse() {
+        return Value::Number(number);
+    }
+    let form = parse(text).ok().filter(|(_, rest)| rest.trim().is_empty());
+    form.and_then(|(form, _)| to_json(&form, 0).ok())
+        .unwrap_or_else(|| text.into())
+}
+
+/// A JSON value as EDN text.
+pub(super) fn json_to_text(value: &Value) -> String {
+    let mut values = Values::default();
+    match super::json::value_argument(&mut values, value) {
+        Ok(argument) => {
+            let id = values.whole(argument);
+            values.text(id).into_owned()
+        }
+        Err(_) => Edn::string(value.to_string()).to_string(),
+    }
+}

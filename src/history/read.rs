@@ -1,0 +1,150 @@
+//! Finds a history and recognises its format.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use super::source::Source;
+use super::{Builder, EventError, History, edn, json, keyed, log};
+
+/// The files that a run folder may keep its history in, the most informative first.
+const FILE_NAMES: [&str; 4] = [
+    "history.jsonl",
+    "history.edn",
+    "history.json",
+    "history.txt",
+];
+
+/// How to read a history.
+#[derive(Clone, Debug, Default)]
+pub struct ReadOptions {
+    /// Whether values are Jepsen's `[key value]` pairs. `None` recognises that from the file.
+    /// A file whose events have a `key` field keeps its values whole.
+    pub keyed: Option<bool>,
+}
+
+/// Why a history could not be read.
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    /// The input could not be opened or read.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// An event is malformed, or contradicts the ones before it.
+    #[error("line {line}: {problem}")]
+    Line {
+        /// Where, from 1.
+        line: usize,
+        /// What is wrong.
+        problem: EventError,
+    },
+    /// Nothing in the input is an event.
+    #[error("no events found: expected JSON, JSON Lines, EDN or Jepsen's log lines")]
+    Empty,
+    /// A folder has no history file.
+    #[error("the folder holds none of {}", FILE_NAMES.join(", "))]
+    NoHistory,
+    /// [`ReadOptions::keyed`] is needed.
+    #[error(
+        "every value is a pair, which may be [key value] or the value of one register: \
+         say which with --keyed or --unkeyed"
+    )]
+    AmbiguousKeys,
+    /// An operation of a keyed history lacks its key, or changes it.
+    #[error(
+        "the operation at event {index} does not keep to one [key value] or [key [old new]]: \
+         if this history has no keys, pass --unkeyed"
+    )]
+    NotKeyed {
+        /// The index of its invocation.
+        index: u64,
+    },
+}
+
+/// Reads a history file, or the history in a Jepsen or netsplit run folder.
+pub fn read_path(path: &Path, options: &ReadOptions) -> Result<History, ReadError> {
+    if !path.is_dir() {
+        return read(File::open(path)?, options);
+    }
+    let file = FILE_NAMES
+        .iter()
+        .map(|name| path.join(name))
+        .find(|file| file.is_file());
+    read(File::open(file.ok_or(ReadError::NoHistory)?)?, options)
+}
+
+/// Reads a history in any format, from a byte slice or any other reader.
+pub fn read(mut input: impl Read, options: &ReadOptions) -> Result<History, ReadError> {
+    read_source(Source::new(&mut input)?, options)
+}
+
+fn read_source(mut source: Source, options: &ReadOptions) -> Result<History, ReadError> {
+    let mut builder = Builder::new();
+    source.skip_blank()?;
+    let warning = match recognise(source.rest()) {
+        Some(event) => read_maps(&mut source, &mut builder, event)?,
+        None => log::read(&mut source, &mut builder)?,
+    };
+    if builder.events == 0 {
+        return Err(ReadError::Empty);
+    }
+    builder.history.warnings.extend(warning);
+    keyed::resolve(&mut builder.history, &builder.shapes, options.keyed)?;
+    Ok(builder.history)
+}
+
+/// Adds the event at the start of the text and gives its length, or `None` if it does not end.
+type ReadEvent = fn(&str, &mut Builder) -> Result<Option<usize>, EventError>;
+
+/// The reader for a file of maps, or `None` for a log.
+fn recognise(start: &str) -> Option<ReadEvent> {
+    let inside = start.strip_prefix(['[', '(']).unwrap_or(start).trim_start();
+    let tagged = inside.strip_prefix('#').is_some_and(|tag| {
+        tag.trim_start_matches(|c: char| !c.is_whitespace() && c != '{')
+            .trim_start()
+            .starts_with('{')
+    });
+    match inside.strip_prefix('{') {
+        Some(fields) if fields.trim_start().starts_with('"') => Some(json::read_event),
+        Some(_) => Some(edn::read_event),
+        None if tagged || inside.starts_with(';') || inside.starts_with("#_") => {
+            Some(edn::read_event)
+        }
+        None => None,
+    }
+}
+
+/// Reads maps, bare or within one pair of brackets, and returns a warning if the end is missing.
+fn read_maps(
+    source: &mut Source,
+    builder: &mut Builder,
+    event: ReadEvent,
+) -> Result<Option<String>, ReadError> {
+    let mut closer = None;
+    for (open, close) in [('[', ']'), ('(', ')')] {
+        if closer.is_none() && source.eat(open)? {
+            closer = Some(close);
+        }
+    }
+    loop {
+        source.skip_blank()?;
+        if let Some(closer) = closer
+            && source.eat(closer)?
+        {
+            source.skip_blank()?;
+            if source.rest().is_empty() {
+                return Ok(None);
+            }
+            return Err(source.error(EventError("text follows the end of the history".to_owned())));
+        }
+        let rest = source.rest();
+        if rest.is_empty() {
+            return Ok(
+                closer.map(|closer| format!("the file is cut short: its `{closer}` is missing"))
+            );
+        }
+        match event(rest, builder).map_err(|problem| source.error(problem))? {
+            Some(length) => source.advance(length)?,
+            None => return source.unfinished().map(Some),
+        }
+    }
+}
