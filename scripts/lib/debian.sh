@@ -18,12 +18,14 @@ debian_mirror() {
     } | sed -n 1p
 }
 
-has_debian() { have apt-get && [[ -r $debian_keyring && -n $(debian_mirror) ]]; }
-
 # unpack_debian SUITE DIR PACKAGE...: unpacks the packages, without their dependencies, into DIR/root.
 unpack_debian() {
     local suite=$1 dir=$2 deb
     shift 2
+    if ! have apt-get || [[ ! -r $debian_keyring || -z $(debian_mirror) ]]; then
+        say "cannot use Debian's packages: that takes apt, Debian's keyring and a Debian mirror"
+        return 1
+    fi
     mkdir -p "$dir"/{lists/partial,cache,sources.d,debs,root} || return
     echo "deb [signed-by=$debian_keyring] $(debian_mirror) $suite main" >"$dir/sources.list"
     # The machine's proxy settings stay in force. Its hooks, which need root, do not.
