@@ -28,3 +28,7 @@ pub mod check;
 pub mod history;
 #[cfg(feature = "cli")]
 pub mod lab;
+#[cfg(feature = "cli")]
+pub mod workload;
+#[cfg(feature = "cli")]
+pub mod system;

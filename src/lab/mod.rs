@@ -23,6 +23,7 @@ mod supervisor;
 mod tap;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -61,7 +62,7 @@ pub struct Config {
 
 /// The nodes' namespaces and the links between them. The caller's sockets are [`Host::Clients`].
 pub struct Lab {
-    network: network::Network,
+    network: Arc<network::Network>,
     links: links::Links,
     storage: storage::Storage,
     accounts: identity::Accounts,
@@ -85,7 +86,7 @@ impl Lab {
         let network = network::Network::wire(&config).context("cannot wire the lab")?;
         let links = links::Links::new(&network, &config).await?;
         Ok(Lab {
-            network,
+            network: Arc::new(network),
             links,
             storage,
             accounts,
@@ -126,7 +127,15 @@ impl Lab {
 
     /// Starts a program on a host, without privileges and in a session of its own.
     pub fn spawn(&self, host: Host, command: tokio::process::Command) -> Result<Process> {
-        process::spawn(self.network.namespace(host)?, self.accounts.node, command)
+        self.spawner().spawn(host, command)
+    }
+
+    /// A way to [`spawn`](Lab::spawn) for code that does not hold the lab.
+    pub fn spawner(&self) -> Spawner {
+        Spawner {
+            network: self.network.clone(),
+            account: self.accounts.node,
+        }
     }
 
     /// Prepares the user's own shell or command to run among the clients and to [`enter`] nodes.
@@ -137,6 +146,20 @@ impl Lab {
     /// Runs `work` on a host. Sockets that it opens stay on that host.
     pub fn within<T>(&self, host: Host, work: impl FnOnce() -> T) -> Result<T> {
         self.network.namespace(host)?.within(work)
+    }
+}
+
+/// Starts programs in one lab.
+#[derive(Clone)]
+pub struct Spawner {
+    network: Arc<network::Network>,
+    account: Option<identity::Account>,
+}
+
+impl Spawner {
+    /// See [`Lab::spawn`].
+    pub fn spawn(&self, host: Host, command: tokio::process::Command) -> Result<Process> {
+        process::spawn(self.network.namespace(host)?, self.account, command)
     }
 }
 

@@ -1,0 +1,89 @@
+//! Finding a server program, and asking it for its version.
+
+use std::fmt::{self, Display, Formatter};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::process::Command;
+
+use crate::lab::{Host, Spawner};
+
+/// Generous, for an emulated machine that reads the program from a cold disk.
+const PATIENCE: Duration = Duration::from_secs(15);
+const MAX_OUTPUT_BYTES: u64 = 4096;
+
+/// Major, minor and patch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(pub u32, pub u32, pub u32);
+
+impl Version {
+    /// Reads `etcd Version: 3.4.23`, `etcd version 0.4.1` or `Consul v1.7.3`.
+    fn from_banner(line: &str, product: &str) -> Option<Version> {
+        let line = line.to_lowercase();
+        let number = line
+            .strip_prefix(product)?
+            .strip_prefix(' ')?
+            .trim_start_matches(|c| "version: ".contains(c));
+        let mut parts = number
+            .split(|c: char| !c.is_ascii_digit())
+            .map(|part| part.parse().ok());
+        Some(Version(parts.next()??, parts.next()??, parts.next()??))
+    }
+}
+
+impl Display for Version {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.0, self.1, self.2)
+    }
+}
+
+/// The program that `--bin` names, or else `default`, as an absolute path.
+pub(super) fn find(bin: Option<&Path>, default: impl AsRef<Path>) -> Result<PathBuf> {
+    let default = default.as_ref();
+    let found = match bin {
+        Some(bin) => which::which(bin)
+            .ok()
+            .with_context(|| format!("--bin {} is not an executable file", bin.display())),
+        None => which::which(default).ok().with_context(|| {
+            format!(
+                "cannot find the program {}: put it on PATH or give its path with --bin",
+                default.display()
+            )
+        }),
+    };
+    Ok(std::path::absolute(found?)?)
+}
+
+pub(super) async fn version(binary: &Path, product: &str, spawner: &Spawner) -> Result<Version> {
+    let asked = format!("`{} --version`", binary.display());
+    let mut command = Command::new(binary);
+    command
+        .arg("--version")
+        .env_clear()
+        .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    command
+        .envs(super::etcd::environment())
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null());
+    let mut process = spawner
+        .spawn(Host::Clients, command)
+        .with_context(|| format!("cannot run {asked}"))?;
+    let stdout = process
+        .child
+        .stdout
+        .take()
+        .context("no pipe from the program")?;
+    let (mut output, mut line) = (BufReader::new(stdout.take(MAX_OUTPUT_BYTES)), Vec::new());
+    let read = tokio::time::timeout(PATIENCE, output.read_until(b'\n', &mut line)).await;
+    process.handle().kill();
+    read.ok()
+        .with_context(|| format!("{asked} printed nothing in {PATIENCE:?}: is it {product}?"))??;
+    let line = String::from_utf8_lossy(&line);
+    let shown: String = line.trim().chars().take(80).collect();
+    Version::from_banner(&line, product)
+        .with_context(|| format!("this is not {product}: {asked} printed {shown:?}"))
+}
