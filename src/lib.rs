@@ -32,3 +32,5 @@ pub mod lab;
 pub mod workload;
 #[cfg(feature = "cli")]
 pub mod system;
+#[cfg(feature = "cli")]
+pub mod nemesis;
