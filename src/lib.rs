@@ -24,13 +24,23 @@
 //! # Ok::<(), history::ReadError>(())
 //! ```
 
+#[cfg(feature = "cli")]
+pub mod campaign;
 pub mod check;
+#[cfg(feature = "cli")]
+pub mod cli;
 pub mod history;
 #[cfg(feature = "cli")]
 pub mod lab;
 #[cfg(feature = "cli")]
-pub mod workload;
+pub mod nemesis;
+#[cfg(feature = "cli")]
+pub mod report;
+#[cfg(feature = "cli")]
+pub mod run;
+#[cfg(feature = "cli")]
+pub mod store;
 #[cfg(feature = "cli")]
 pub mod system;
 #[cfg(feature = "cli")]
-pub mod nemesis;
+pub mod workload;

@@ -1,0 +1,119 @@
+//! `netsplit lab`, and `on` and `do` inside it
+
+use std::ffi::OsString;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+
+use anyhow::{Result, anyhow};
+use clap::Args;
+
+use super::output::{say, warn};
+use super::{Exit, runtime};
+use crate::lab::{self, NodeId};
+use crate::run::workshop::{self, Reply};
+use crate::run::{BadInput, ClusterOptions};
+use crate::store::Crash;
+
+/// Open a shell, or run a command, beside nodes that you can break
+///
+/// The nodes run a database only if --system or --bin is given. Inside, NETSPLIT_NODES names them,
+/// NETSPLIT_ENDPOINTS lists their client URLs, and NETSPLIT_LOGS is the folder of their logs.
+/// Leaving removes everything.
+#[derive(Args)]
+#[command(after_help = "Examples:
+  netsplit lab --system etcd
+  netsplit lab --nodes 3 -- ./my-test.sh")]
+pub struct Open {
+    #[command(flatten)]
+    cluster: ClusterOptions,
+    /// What to run [default: your shell]
+    #[arg(last = true, help_heading = None)]
+    command: Vec<OsString>,
+}
+
+/// Inside a lab: run a program on a node
+#[derive(Args)]
+#[command(after_help = "Examples:
+  netsplit on n1 -- ping -c 3 n2")]
+pub struct On {
+    /// n1, n2 and so on
+    node: NodeId,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+/// Inside a lab: apply one plan step
+#[derive(Args)]
+#[command(after_help = "Examples:
+  netsplit do partition n1,n2
+  netsplit do delay 50ms n1 --to n2
+  netsplit do pause leader
+  netsplit do heal")]
+pub struct Do {
+    /// The step, as a plan has it
+    #[arg(required = true, trailing_var_arg = true)]
+    step: Vec<String>,
+}
+
+impl Open {
+    pub fn execute(self) -> Result<Exit> {
+        let shell = std::env::var_os("SHELL").unwrap_or("/bin/sh".into());
+        let mut command = tokio::process::Command::new(self.command.first().unwrap_or(&shell));
+        command.args(self.command.iter().skip(1));
+        // So that `netsplit do` inside is this very program, installed or not.
+        let own = std::env::current_exe()?.parent().map(ToOwned::to_owned);
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let found = which::which("netsplit").and_then(|found| {
+            found
+                .canonicalize()
+                .map_err(|_| which::Error::CannotCanonicalize)
+        });
+        if found.ok() != std::env::current_exe().ok() {
+            command.env(
+                "PATH",
+                std::env::join_paths(own.into_iter().chain(std::env::split_paths(&path)))?,
+            );
+        }
+        if self.command.is_empty() {
+            warn(
+                "A shell in the lab. Try `netsplit do partition n1` and `netsplit on n2 -- ping n1`; `exit` removes everything.",
+            );
+        }
+        runtime::isolated(async |isolation, interrupt| {
+            let on_crash = |crash: &Crash| {
+                warn(format_args!(
+                    "netsplit: {} died unasked ({})",
+                    crash.node, crash.status
+                ))
+            };
+            let status =
+                workshop::host(isolation, self.cluster, command, interrupt, &on_crash).await?;
+            let code = status
+                .and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)));
+            Ok(code.map_or(Exit::Interrupted, |code| Exit::Passed(code as u8)))
+        })
+    }
+}
+
+impl On {
+    pub fn execute(self) -> Result<Exit> {
+        lab::enter(self.node).map_err(BadInput)?;
+        let error = std::process::Command::new(&self.command[0])
+            .args(&self.command[1..])
+            .exec();
+        Err(BadInput(anyhow!("cannot run {}: {error}", self.command[0].display())).into())
+    }
+}
+
+impl Do {
+    pub fn execute(self) -> Result<Exit> {
+        let (exit, cause) = match workshop::ask(&self.step.join(" "))? {
+            Reply::Done(account) => return say(account).map(|()| Exit::Valid),
+            Reply::Missed(cause) => (Exit::Unknown, cause),
+            Reply::Refused(cause) => (Exit::BadInput, cause),
+            Reply::Failed(cause) => (Exit::Failed, cause),
+        };
+        warn(format_args!("netsplit: {cause}"));
+        Ok(exit)
+    }
+}

@@ -1,0 +1,113 @@
+//! One file a command: parse, call the library, print.
+
+mod check;
+mod doctor;
+mod lab;
+mod manual;
+mod output;
+mod plans;
+mod replay;
+mod run;
+mod runtime;
+
+pub use output::warn;
+pub use runtime::INTERRUPTED;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::check::Verdict;
+use crate::store::Results;
+
+/// Partitions real databases on one Linux host, and checks that they stay linearizable
+#[derive(Parser)]
+#[command(name = "netsplit", version, args_override_self = true, after_help = EXAMPLES)]
+enum Command {
+    Run(run::Run),
+    Check(check::Check),
+    Replay(replay::Replay),
+    Plans(plans::Plans),
+    Lab(lab::Open),
+    On(lab::On),
+    Do(lab::Do),
+    Doctor(doctor::Doctor),
+    Completions(manual::Completions),
+    Man(manual::Man),
+}
+
+const EXAMPLES: &str = "Examples:
+  netsplit run                            Partition five etcd nodes for 20 s
+  netsplit run --plan read-index-retry    Catch a real bug in etcd 3.4.23
+  netsplit check history.edn              Check a Jepsen history
+
+Exit codes: 0 valid, 1 a violation, 2 unknown, 130 interrupted, 254 bad usage or input,
+255 the tool or the machine failed";
+
+/// How a command ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    /// Valid, or simply done.
+    Valid,
+    /// A violation was found.
+    Violation,
+    /// Nothing was shown either way.
+    Unknown,
+    /// A signal ended it.
+    Interrupted,
+    /// The usage or the input was wrong.
+    BadInput,
+    /// The tool or the machine failed.
+    Failed,
+    /// With the code of the user's own command.
+    Passed(u8),
+}
+
+impl From<&Results> for Exit {
+    fn from(results: &Results) -> Exit {
+        match results.analysis.verdict {
+            Verdict::Invalid => Exit::Violation,
+            _ if results.ending.failure.is_some() => Exit::Failed,
+            Verdict::Unknown => Exit::Unknown,
+            Verdict::Valid => Exit::Valid,
+        }
+    }
+}
+
+impl Exit {
+    /// Only a violation outranks an interruption.
+    fn unless_interrupted(self, interrupted: bool) -> Exit {
+        if interrupted && self != Exit::Violation {
+            Exit::Interrupted
+        } else {
+            self
+        }
+    }
+}
+
+/// Runs the command on this process's command line. Call it before any thread starts.
+pub fn main() -> Result<Exit> {
+    let command = match Command::try_parse() {
+        Ok(command) => command,
+        Err(usage) => {
+            let _ = usage.print();
+            return Ok(if usage.use_stderr() {
+                Exit::BadInput
+            } else {
+                Exit::Valid
+            });
+        }
+    };
+    crate::lab::act_as_invoker()?;
+    match command {
+        Command::Run(command) => command.execute(),
+        Command::Check(command) => command.execute(),
+        Command::Replay(command) => command.execute(),
+        Command::Plans(command) => command.execute(),
+        Command::Lab(command) => command.execute(),
+        Command::On(command) => command.execute(),
+        Command::Do(command) => command.execute(),
+        Command::Doctor(command) => command.execute(),
+        Command::Completions(command) => command.execute(),
+        Command::Man(command) => command.execute(),
+    }
+}

@@ -1,0 +1,109 @@
+//! `netsplit run`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::output::{progress_line, say, say_json, seconds, tell, warn};
+use super::{Exit, runtime};
+use crate::report::terminal::{heading, summary};
+use crate::run::{self, Options, Phase, Progress};
+use crate::store::{Manifest, REPORT};
+
+/// Run a cluster under faults and check its history
+#[derive(Args)]
+#[command(after_help = "Examples:
+  netsplit run                                  Five etcd nodes, partitioned for 20 s
+  netsplit run --reads stale --fail-fast        Stop at the first stale read
+  netsplit run --faults pause,kill,delay --time 1m
+  netsplit run --system consul --reads leader --plan lease-pause
+  netsplit run --bin ./etcd -- --pre-vote       Pass flags on to the servers")]
+pub struct Run {
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    options: Options,
+}
+
+/// Where a command's results go.
+#[derive(Args)]
+#[command(about = None, long_about = None)]
+pub struct Output {
+    /// A new or empty folder for the results [default: one under store/]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Print the results as JSON, and nothing else, on standard output
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Run {
+    pub fn execute(self) -> Result<Exit> {
+        run_and_print(&self.options, &self.output, |_| None)
+    }
+}
+
+/// `remark` may have something to say once the system is known.
+pub fn run_and_print(
+    options: &Options,
+    output: &Output,
+    remark: impl Fn(&Manifest) -> Option<String>,
+) -> Result<Exit> {
+    runtime::isolated(async |isolation, interrupt| {
+        let line = progress_line();
+        let show = |progress: Progress<'_>| match progress {
+            Progress::Begun(manifest) => [heading(manifest)]
+                .into_iter()
+                .chain(remark(manifest))
+                .for_each(|news| tell(output.json, news)),
+            Progress::Tick {
+                phase: Phase::Loading,
+                left,
+                operations,
+                faults,
+            } => {
+                let left = left
+                    .map(|left| format!("{} left, ", seconds(left)))
+                    .unwrap_or_default();
+                let faults = if faults.is_empty() {
+                    "no fault".into()
+                } else {
+                    faults.join("; ")
+                };
+                line.set_message(format!("{left}{operations} operations, {faults}"));
+                line.tick();
+            }
+            Progress::Tick { phase, .. } => {
+                line.set_message(phase.to_string());
+                line.tick();
+            }
+        };
+        let (folder, results) =
+            run::run(isolation, options, output.out.as_deref(), interrupt, &show).await?;
+        drop(line);
+
+        let page = Some(folder.path().join(REPORT)).filter(|page| page.exists());
+        let place = page.map_or(format!("Run folder: {}", folder.path().display()), |page| {
+            format!("Report: {}", page.display())
+        });
+        let printed = if output.json {
+            say_json(&results)
+        } else {
+            say(format_args!("{}\n{place}", summary(&results)))
+        };
+        let mut exit = Exit::from(&results);
+        if let Err(error) = printed {
+            warn(format_args!("netsplit: {error:#}"));
+            exit = if exit == Exit::Violation {
+                exit
+            } else {
+                Exit::Failed
+            };
+        }
+        if let Some(failure) = &results.ending.failure {
+            warn(format_args!("netsplit: {failure}"));
+        }
+        Ok(exit.unless_interrupted(interrupt.is_cancelled()))
+    })
+}

@@ -1,0 +1,3 @@
+//! A stored run as terminal text or HTML.
+
+pub mod terminal;

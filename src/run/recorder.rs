@@ -1,0 +1,181 @@
+//! The history, written as it happens.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::sync::mpsc::{self, Sender, TryRecvError};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::check::Monitor;
+use crate::history::{Event, EventType, FaultState, Process};
+use crate::store::{self, Belief, Folder};
+
+const MONITOR_INTERVAL: Duration = Duration::from_millis(50);
+
+/// Gives each event its place and time. All clients share one thread, so file order is real-time order.
+pub(super) struct Recorder(RefCell<State>);
+
+struct State {
+    began: Instant,
+    events: u64,
+    operations: u64,
+    faults: Vec<String>,
+    history: Journal,
+    leaders: Journal,
+    monitor: Option<Sender<Event>>,
+}
+
+/// A file of JSON lines that takes no more after an error, so that it always holds a true prefix.
+struct Journal {
+    name: &'static str,
+    file: std::io::Result<BufWriter<File>>,
+}
+
+impl Recorder {
+    pub(super) fn new(folder: &Folder) -> Result<Recorder> {
+        Ok(Recorder(RefCell::new(State {
+            began: Instant::now(),
+            events: 0,
+            operations: 0,
+            faults: Vec::new(),
+            history: Journal::new(folder, store::HISTORY)?,
+            leaders: Journal::new(folder, store::LEADERS)?,
+            monitor: None,
+        })))
+    }
+
+    /// Sets the history's clock to zero.
+    pub(super) fn begin(&self) {
+        self.0.borrow_mut().began = Instant::now();
+    }
+
+    /// Checks the history as it grows, on another thread, and cancels `stop` at a certain violation.
+    pub(super) fn monitor(&self, stop: CancellationToken) {
+        let (sender, events) = mpsc::channel();
+        self.0.borrow_mut().monitor = Some(sender);
+        std::thread::spawn(move || {
+            let mut monitor = Monitor::new();
+            loop {
+                match events.try_recv() {
+                    Ok(event) => monitor.push(&event),
+                    Err(TryRecvError::Disconnected) => return,
+                    Err(TryRecvError::Empty) if monitor.violated() => return stop.cancel(),
+                    Err(TryRecvError::Empty) => std::thread::sleep(MONITOR_INTERVAL),
+                }
+            }
+        });
+    }
+
+    pub(super) fn elapsed(&self) -> Duration {
+        self.0.borrow().began.elapsed()
+    }
+
+    /// A moment on the history's clock.
+    pub(super) fn time_of(&self, moment: Instant) -> u64 {
+        moment.duration_since(self.0.borrow().began).as_nanos() as u64
+    }
+
+    /// Fills in the event's index and time, and writes it.
+    pub(super) fn record(&self, mut event: Event) {
+        event.time = Some(self.time_of(Instant::now()));
+        let state = &mut *self.0.borrow_mut();
+        event.index = state.events;
+        state.events += 1;
+        state.operations += u64::from(event.kind == EventType::Invoke);
+        state.history.append(&event);
+        if let Some(monitor) = &state.monitor {
+            // The monitor hangs up once it has its answer.
+            let _ = monitor.send(event);
+        }
+    }
+
+    pub(super) fn record_fault(&self, verb: String, state: FaultState) {
+        self.record(event(
+            Process::Nemesis,
+            EventType::Info,
+            verb.into(),
+            serde_json::json!(state),
+        ));
+        self.0.borrow_mut().faults = state.active;
+    }
+
+    pub(super) fn record_belief(&self, belief: &Belief) {
+        self.0.borrow_mut().leaders.append(belief);
+    }
+
+    /// How many operations have begun, and the faults in force.
+    pub(super) fn progress(&self) -> (u64, Vec<String>) {
+        let state = self.0.borrow();
+        (state.operations, state.faults.clone())
+    }
+
+    pub(super) fn flush(&self) -> Result<()> {
+        let state = &mut *self.0.borrow_mut();
+        state.history.flush().and(state.leaders.flush())
+    }
+}
+
+/// An event with none of the optional fields.
+pub(super) fn event(
+    process: Process,
+    kind: EventType,
+    f: std::borrow::Cow<'static, str>,
+    value: serde_json::Value,
+) -> Event {
+    Event {
+        index: 0,
+        time: None,
+        process,
+        kind,
+        f,
+        value,
+        key: None,
+        node: None,
+        revision: None,
+        error: None,
+        due: None,
+    }
+}
+
+impl Journal {
+    fn new(folder: &Folder, name: &'static str) -> Result<Journal> {
+        Ok(Journal {
+            name,
+            file: Ok(BufWriter::with_capacity(
+                256 << 10,
+                folder.create_file(name)?,
+            )),
+        })
+    }
+
+    fn append(&mut self, line: &impl Serialize) {
+        self.attempt(|file| {
+            serde_json::to_writer(&mut *file, line)?;
+            file.write_all(b"\n")
+        });
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.attempt(BufWriter::flush);
+        let failure = self
+            .file
+            .as_ref()
+            .map_err(|error| anyhow::anyhow!("{error}"));
+        failure
+            .map(drop)
+            .with_context(|| format!("cannot write {}", self.name))
+    }
+
+    fn attempt(&mut self, write: impl FnOnce(&mut BufWriter<File>) -> std::io::Result<()>) {
+        if let Ok(file) = &mut self.file
+            && let Err(error) = write(file)
+        {
+            self.file = Err(error);
+        }
+    }
+}

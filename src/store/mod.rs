@@ -1,0 +1,25 @@
+//! The run folder and its format.
+
+mod folder;
+mod results;
+mod stored;
+
+pub use folder::{Folder, read_json, read_limited, read_text};
+pub use results::{Belief, Binary, Crash, Ending, Manifest, Results, Timings};
+pub use stored::StoredRun;
+
+/// The version of the folder's layout and files. Every later release must open every earlier one.
+pub const FORMAT: u32 = 1;
+
+/// What was tested: a [`Manifest`], written before any node starts.
+pub const MANIFEST: &str = "run.json";
+/// One [`Event`](crate::history::Event) a line.
+pub const HISTORY: &str = "history.jsonl";
+/// One [`Belief`] a line.
+pub const LEADERS: &str = "leaders.jsonl";
+/// The plan as it was carried out.
+pub const PLAN: &str = "plan.txt";
+/// The [`Results`], written when the run ends.
+pub const RESULTS: &str = "results.json";
+/// The page that explains the run.
+pub const REPORT: &str = "report.html";

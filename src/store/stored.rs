@@ -1,0 +1,120 @@
+//! Opening a run folder, or a bare history, to judge it afresh.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+use super::{Belief, Ending, FORMAT, HISTORY, LEADERS, MANIFEST, Manifest, PLAN, RESULTS, Results};
+use super::{read_json, read_text};
+use crate::check;
+use crate::history::{self, History, ReadOptions};
+
+/// A history with its verdict, and whatever its run folder adds.
+pub struct StoredRun {
+    /// The operations and the nemesis's notes.
+    pub history: History,
+    /// The verdict of a fresh check, with the run's qualifications.
+    pub results: Results,
+    /// Who each node believed was leader, in order of time. Empty for a bare history.
+    pub beliefs: Vec<Belief>,
+    /// The plan as carried out.
+    pub plan: Option<String>,
+}
+
+impl StoredRun {
+    /// Opens and checks a run folder, or any file or folder that [`history::read_path`] reads.
+    pub fn open(
+        path: &Path,
+        reading: &ReadOptions,
+        checking: &check::Options,
+    ) -> Result<StoredRun> {
+        if !path.join(MANIFEST).exists() {
+            return Ok(StoredRun::bare(
+                history::read_path(path, reading)?,
+                checking,
+            ));
+        }
+        let manifest = Manifest::read(path)?;
+        let ending = if path.join(RESULTS).exists() {
+            read_json(&path.join(RESULTS))?
+        } else {
+            let doubt = "the run never finished, so its final reads and qualifications are missing";
+            Ending {
+                doubts: vec![doubt.into()],
+                ..Ending::default()
+            }
+        };
+        StoredRun::assemble(path, manifest, ending, reading, checking)
+    }
+
+    /// Checks a history that has no run folder.
+    pub fn bare(history: History, checking: &check::Options) -> StoredRun {
+        let results = Results::judge(check::check(&history, checking), Ending::default(), None);
+        StoredRun {
+            history,
+            results,
+            beliefs: Vec::new(),
+            plan: None,
+        }
+    }
+
+    /// Checks the history of the run in `folder`, which ended as `ending` says.
+    pub fn assemble(
+        folder: &Path,
+        manifest: Manifest,
+        mut ending: Ending,
+        reading: &ReadOptions,
+        checking: &check::Options,
+    ) -> Result<StoredRun> {
+        let history = if folder
+            .join(HISTORY)
+            .metadata()
+            .is_ok_and(|file| file.len() == 0)
+        {
+            // The run ended before its load began, and `ending` says why.
+            ending.doubts = vec!["no operation was recorded".into()];
+            history::Builder::default().finish()
+        } else {
+            history::read_path(folder, reading)?
+        };
+        // Neither file bears on the verdict, so a folder that was passed on without them still opens.
+        let optional = |name| {
+            let path = folder.join(name);
+            path.exists().then(|| read_text(&path)).transpose()
+        };
+        let beliefs = optional(LEADERS)?
+            .unwrap_or_default()
+            .split_inclusive('\n')
+            // A kill or a full disk can cut the last line short.
+            .filter(|line| line.ends_with('\n'))
+            .map(serde_json::from_str)
+            .collect::<Result<_, _>>()
+            .with_context(|| format!("cannot read {}", folder.join(LEADERS).display()))?;
+        let results = Results::judge(check::check(&history, checking), ending, Some(manifest));
+        Ok(StoredRun {
+            history,
+            results,
+            beliefs,
+            plan: optional(PLAN)?,
+        })
+    }
+}
+
+impl Manifest {
+    /// Reads the manifest of the run in `folder`.
+    pub fn read(folder: &Path) -> Result<Manifest> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        let path = folder.join(MANIFEST);
+        let Versioned { format } = read_json(&path)?;
+        ensure!(
+            format <= FORMAT,
+            "{} has format {format}, and this netsplit reads up to {FORMAT}: upgrade it",
+            folder.display()
+        );
+        read_json(&path)
+    }
+}
