@@ -30,12 +30,16 @@ fn syntax(error: &Error) -> EventError {
     EventError(format!("not valid EDN: {cause}"))
 }
 
+/// Whether the text stops within a form. A cut inside a token is reported as a bad token.
+fn is_cut(text: &str, error: &Error) -> bool {
+    let after = error.ptr.and_then(|at| text.get(at..)).unwrap_or_default();
+    !matches!(error.code, Code::UnmatchedDelimiter(_)) && !after.contains(['}', '\n'])
+}
+
 pub(super) fn read_event(text: &str, builder: &mut Builder) -> Result<Option<usize>, EventError> {
     let (form, rest) = match edn::read(text) {
         Ok(parsed) => parsed,
-        Err(error) if error.ptr.is_none_or(|at| at >= text.len()) || !text.contains('}') => {
-            return Ok(None);
-        }
+        Err(error) if is_cut(text, &error) => return Ok(None),
         Err(error) => return Err(syntax(&error)),
     };
     let untagged = if let Edn::Tagged(_, inner) = &form {

@@ -148,7 +148,9 @@ impl<'a> Source<'a> {
         if !self.sees_end() {
             return Err(self.too_long());
         }
-        if self.rest().trim_end().contains(['\n', '\r']) {
+        let rest = self.rest().trim_end();
+        let events = rest.matches(":process").count() + rest.matches("\"process\"").count();
+        if rest.contains(['\n', '\r']) || events > 1 {
             return Err(self.error(EventError(
                 "the event that begins here never ends".to_owned(),
             )));

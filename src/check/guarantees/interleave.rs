@@ -148,7 +148,8 @@ impl<'a> Interleaving<'a> {
         if let Some(read) = heads().find(|&id| op(id).is_read() && op(id).needs == value) {
             return (rank == 0).then_some(read);
         }
-        let possible = || heads().filter(|&id| op(id).is_write() || op(id).needs == value);
+        let fits = |&id: &u32| op(id).is_write() || op(id).needs == value;
+        let possible = || heads().filter(fits);
         let first = heads().next()?;
         let wanted = Some(op(first).needs).filter(|&needs| needs != NONE && needs != value);
         let unrevised = |id: u32| self.priorities[id as usize].1 == u64::MAX;
@@ -170,9 +171,12 @@ impl<'a> Interleaving<'a> {
         let likely = possible()
             .filter(|&id| supplies(id))
             .chain(wanted.into_iter().flat_map(spares_for));
+        let rest = possible().filter(|&id| !supplies(id));
+        let any_spare = self.spares.iter().take(LOOKAHEAD).map(|spare| spare.2);
         likely
             .chain(bridges)
-            .chain(possible().filter(|&id| !supplies(id)))
+            .chain(rest)
+            .chain(any_spare.filter(fits))
             .nth(rank)
     }
 }

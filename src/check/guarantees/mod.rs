@@ -55,6 +55,15 @@ impl Judgement {
 /// One key's guarantees, in the order of the fields of [`Guarantees`].
 pub(super) struct Judgements([Judgement; 4]);
 
+/// What a session's next read must not fall below.
+#[derive(Default)]
+struct Bar {
+    /// The highest revision, and the position of the operation that had it.
+    newest: Option<(u64, usize)>,
+    /// An operation past the initial value whose revision is not known.
+    unrevised: Option<usize>,
+}
+
 struct Case<'a> {
     history: &'a History,
     operations: Vec<&'a Operation>,
@@ -145,7 +154,7 @@ impl Case<'_> {
 
     /// Judges a rule by revisions, unless too few are known.
     fn by_revision(&self, rule: Rule) -> Option<Judgement> {
-        let mut newest = HashMap::<u64, (Option<u64>, usize)>::default();
+        let mut bars = HashMap::<u64, Bar>::default();
         let mut complete = true;
         for (position, op) in self
             .register
@@ -157,24 +166,24 @@ impl Case<'_> {
             let operation = self.operations[position];
             let is_read = operation.function == Function::Read;
             let revision = self.revision(position);
-            if is_read && let Some(&(bar, earlier)) = newest.get(&operation.process) {
-                let back_at_start = self.initial_is_first
-                    && op.leaves == INITIAL
-                    && self.register.ops[earlier].leaves != INITIAL;
-                if back_at_start || revision.is_some() && revision < bar {
+            let is_start = self.initial_is_first && op.leaves == INITIAL;
+            let bar = bars.entry(operation.process).or_default();
+            if is_read {
+                let newer = bar
+                    .newest
+                    .filter(|newest| revision.is_some_and(|own| own < newest.0));
+                if let Some(earlier) = newer
+                    .map(|newer| newer.1)
+                    .or(bar.unrevised.filter(|_| is_start))
+                {
                     return Some(self.went_back(self.operations[earlier], operation));
                 }
+                complete &= bar.unrevised.is_none() && (revision.is_some() || bar.newest.is_none());
             }
-            let sets_bar = is_read == (rule == Rule::MonotonicReads);
-            complete &= revision.is_some() || !(is_read || sets_bar);
-            if sets_bar {
-                let bar = newest
-                    .entry(operation.process)
-                    .or_insert((revision, position));
-                if revision > bar.0
-                    || self.register.ops[bar.1].leaves == INITIAL && self.initial_is_first
-                {
-                    *bar = (revision, position);
+            if is_read == (rule == Rule::MonotonicReads) && !is_start {
+                match revision {
+                    Some(revision) => bar.newest = bar.newest.max(Some((revision, position))),
+                    None => bar.unrevised = Some(position),
                 }
             }
         }

@@ -1,0 +1,242 @@
+//! The checker against brute force, porcupine-rs and simulated truth.
+
+use std::time::Duration;
+
+use netsplit::check::{self, Options, Status, Verdict};
+use netsplit::history::{Event, EventType};
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use serde_json::json;
+
+use crate::simulator::{Flaw, Shape};
+use crate::{analyse, brute, build, events, jsonl, peer};
+
+/// How many small histories to try. Set `NETSPLIT_CASES` for a longer soak.
+fn cases() -> u64 {
+    std::env::var("NETSPLIT_CASES").map_or(4000, |cases| cases.parse().unwrap())
+}
+
+/// A small history with a few results and outcomes changed at random.
+pub fn corrupted(seed: u64, most_ops: usize) -> Vec<Event> {
+    let mut random = ChaCha8Rng::seed_from_u64(seed);
+    let ops = random.random_range(4..=most_ops);
+    let values =
+        [None, None, Some(2), Some(3), Some(3), Some(4), Some(8)][random.random_range(0..7)];
+    let mut events = events(Shape {
+        seed,
+        read_share: random.random_range(0.1..0.6),
+        slow_share: [0.0, 0.0, 0.1][random.random_range(0..3)],
+        lag: random.random_range(0..3),
+        ..Shape::new(
+            ops,
+            random.random_range(1..=7),
+            random.random_range(0..=5),
+            values,
+        )
+    });
+    let written: Vec<_> = events
+        .iter()
+        .filter(|event| event.f == "write")
+        .map(|event| event.value.clone())
+        .collect();
+    for _ in 0..random.random_range(0..=ops) {
+        let at = random.random_range(0..events.len());
+        let event = &mut events[at];
+        match (event.kind, &*event.f) {
+            (EventType::Invoke, _) => {}
+            (EventType::Ok, "read") => {
+                event.value = written
+                    .get(random.random_range(0..=written.len()))
+                    .cloned()
+                    .unwrap_or(json!(null));
+            }
+            _ => {
+                event.kind = [
+                    EventType::Ok,
+                    EventType::Ok,
+                    EventType::Info,
+                    EventType::Fail,
+                ][random.random_range(0..4)]
+            }
+        }
+    }
+    events.truncate(events.len() - random.random_range(0..3));
+    events
+}
+
+#[test]
+fn verdicts_and_witnesses_agree_with_brute_force_and_porcupine() {
+    let mut invalid = 0;
+    for seed in 0..cases() {
+        let events = corrupted(seed, 24);
+        let history = build(&events);
+        let analysis = analyse(&history);
+        let context = || format!("seed {seed}\n{analysis}\n{}", jsonl(&events));
+        let expected = brute::is_linearizable(&history, |_| true);
+        assert_eq!(
+            analysis.verdict,
+            if expected {
+                Verdict::Valid
+            } else {
+                Verdict::Invalid
+            },
+            "{}",
+            context()
+        );
+        assert_eq!(peer::is_linearizable(&history), expected, "{}", context());
+        assert_eq!(analysis.witness.is_none(), expected);
+        let Some(witness) = &analysis.witness else {
+            continue;
+        };
+        invalid += 1;
+        assert!(
+            !brute::is_linearizable(&history, |op| witness.contains(&op.index)),
+            "no proof: {}",
+            context()
+        );
+        let end = history
+            .operation(*witness.last().unwrap())
+            .unwrap()
+            .completion_index();
+        assert!(
+            brute::is_linearizable(&history, |op| op.completion_index() < end),
+            "not the first: {}",
+            context()
+        );
+        assert!(
+            !brute::is_linearizable(&history, |op| op.completion_index() <= end),
+            "possible: {}",
+            context()
+        );
+    }
+    assert!(
+        (40..=60).contains(&(100 * invalid / cases())),
+        "{invalid} of {} are invalid",
+        cases()
+    );
+}
+
+#[test]
+fn sequential_consistency_agrees_with_brute_force() {
+    let (mut held, mut broken, mut unknown) = (0, 0, 0);
+    for seed in 0..cases() {
+        let events = corrupted(seed, 14);
+        let history = build(&events);
+        let analysis = analyse(&history);
+        let (count, expected) = match analysis.guarantees.sequential.status {
+            _ if analysis.verdict == Verdict::Valid => continue,
+            Status::Held => (&mut held, true),
+            Status::Broken => (&mut broken, false),
+            // On a history this small, only a break should escape proof.
+            Status::Unknown => (&mut unknown, false),
+        };
+        *count += 1;
+        assert_eq!(
+            brute::is_sequential(&history),
+            expected,
+            "seed {seed}\n{analysis}\n{}",
+            jsonl(&events)
+        );
+    }
+    assert!(
+        held > unknown && broken > unknown,
+        "{held} held, {broken} broken, {unknown} unknown"
+    );
+}
+
+#[test]
+fn every_prefix_of_a_valid_history_is_valid() {
+    for seed in 0..24 {
+        let values = [None, Some(3), Some(12)][seed as usize % 3];
+        let events = events(Shape {
+            seed,
+            ..Shape::new(60, 2 + seed as usize / 2, 8, values)
+        });
+        for length in 0..=events.len() {
+            assert_eq!(
+                analyse(&build(&events[..length])).verdict,
+                Verdict::Valid,
+                "seed {seed}, {length} events"
+            );
+        }
+    }
+}
+
+#[test]
+fn large_histories_get_their_known_verdicts() {
+    for (clients, info, values) in [
+        (5, 0, Some(5)),
+        (10, 100, Some(5)),
+        (150, 100, Some(5)),
+        (20, 30, Some(200)),
+        (300, 200, None),
+    ] {
+        for flaw in [None, Some(Flaw::Stale), Some(Flaw::Twice)] {
+            let analysis = analyse(&build(&events(Shape {
+                flaw,
+                ..Shape::new(2000, clients, info, values)
+            })));
+            let expected = if flaw.is_some() {
+                Verdict::Invalid
+            } else {
+                Verdict::Valid
+            };
+            assert_eq!(
+                analysis.verdict, expected,
+                "{clients} clients, {values:?} values"
+            );
+            assert!(
+                analysis.witness.as_ref().map_or(0, Vec::len) <= 6,
+                "{analysis}"
+            );
+        }
+    }
+}
+
+#[test]
+fn keys_are_independent() {
+    let shape = Shape {
+        keys: 300,
+        flaw: Some(Flaw::Stale),
+        ..Shape::new(6000, 10, 50, Some(5))
+    };
+    let analysis = analyse(&build(&events(shape)));
+    assert_eq!(
+        (
+            analysis.keys.total,
+            analysis.keys.affected,
+            analysis.keys.unsettled
+        ),
+        (300, 1, 0)
+    );
+    assert_eq!(analysis.violation.unwrap().key, Some(json!(0)));
+}
+
+#[test]
+fn a_spent_budget_ends_in_unknown_and_says_why() {
+    let history = build(&events(Shape::new(500, 10, 10, Some(5))));
+    for (options, cause) in [
+        (
+            Options {
+                timeout: Duration::ZERO,
+                ..Options::default()
+            },
+            "time limit",
+        ),
+        (
+            Options {
+                memory: 100,
+                timeout: Duration::MAX,
+                ..Options::default()
+            },
+            "memory limit",
+        ),
+    ] {
+        let analysis = check::check(&history, &options);
+        assert_eq!(
+            (analysis.verdict, analysis.keys.unsettled),
+            (Verdict::Unknown, 1)
+        );
+        assert!(analysis.to_string().contains(cause), "{analysis}");
+    }
+}

@@ -1,0 +1,145 @@
+//! Monotonic reads, read-your-writes, causal and sequential consistency.
+
+use netsplit::check::Status::{Broken, Held, Unknown};
+use netsplit::check::{Analysis, Status, Verdict};
+
+use crate::simulator::Shape;
+use crate::{analyse, analyse_serial, build, events};
+
+/// Sequential, causal, monotonic reads, read-your-writes.
+fn statuses(analysis: &Analysis) -> [Status; 4] {
+    analysis
+        .guarantees
+        .named()
+        .map(|(_, guarantee)| guarantee.status)
+}
+
+#[test]
+fn values_alone_settle_what_they_can() {
+    let cases: [(&[&str], _); 8] = [
+        (&["0 ok write 1", "1 ok read 1"], [Held; 4]),
+        (&["0 ok write 1", "0 ok write 2", "1 ok read 1"], [Held; 4]),
+        (
+            &["0 ok write 1", "0 ok write 2", "1 ok read 2", "1 ok read 1"],
+            [Broken, Broken, Broken, Held],
+        ),
+        (
+            &["0 ok write 1", "0 ok write 2", "0 ok read 1"],
+            [Broken, Broken, Held, Broken],
+        ),
+        // Two writers are not ordered by real time, so the reader may be right.
+        (
+            &["0 ok write 1", "1 ok write 2", "2 ok read 2", "2 ok read 1"],
+            [Held; 4],
+        ),
+        (
+            &["0 ok write 1", "1 ok cas [1 2]", "2 ok cas [1 3]"],
+            [Broken, Unknown, Held, Held],
+        ),
+        (
+            &[
+                "0 ok write 1",
+                "0 ok write 1",
+                "1 ok read 1",
+                "1 ok read nil",
+            ],
+            [Broken, Broken, Broken, Held],
+        ),
+        (
+            &[
+                "0 ok write 1",
+                "0 ok write 1",
+                "0 ok write 2",
+                "0 ok read 1",
+            ],
+            [Unknown, Unknown, Held, Unknown],
+        ),
+    ];
+    for (operations, expected) in cases {
+        let analysis = analyse_serial(operations);
+        assert_eq!(statuses(&analysis), expected, "{operations:?}\n{analysis}");
+    }
+}
+
+#[test]
+fn a_client_that_hops_between_lagging_nodes_breaks_monotonic_reads() {
+    for values in [None, Some(5)] {
+        let history = build(&events(Shape {
+            lag: 6,
+            detailed: true,
+            ..Shape::new(2000, 5, 20, values)
+        }));
+        let analysis = analyse(&history);
+        assert_eq!(statuses(&analysis), [Broken; 4], "{analysis}");
+        let finding = &analysis.guarantees.monotonic_reads.findings[0];
+        let [first, then] = [0, 1].map(|step| history.operation(finding.witness[step]).unwrap());
+        assert!(
+            first.process == then.process
+                && first.index < then.index
+                && first.revision() > then.revision()
+        );
+        assert!(
+            finding
+                .explanation
+                .contains(&format!("process {} read", first.process)),
+            "{analysis}"
+        );
+    }
+}
+
+#[test]
+fn a_client_that_refuses_older_replies_is_sequential_but_not_linearizable() {
+    for (clients, values, hide_every) in [
+        (5, None, 1),
+        (200, None, 7),
+        (5, Some(5), 0),
+        (5, Some(5), 7),
+        (20, Some(50), 0),
+    ] {
+        let shape = Shape::new(3000, clients, 20, values);
+        let mut events = events(Shape {
+            lag: 2 * clients,
+            min_index: true,
+            detailed: true,
+            ..shape
+        });
+        events
+            .iter_mut()
+            .filter(|event| event.index.checked_rem(hide_every) == Some(0))
+            .for_each(|event| event.revision = None);
+        let analysis = analyse(&build(&events));
+        assert_eq!(
+            (analysis.verdict, statuses(&analysis)),
+            (Verdict::Invalid, [Held; 4]),
+            "{clients} {values:?}\n{analysis}"
+        );
+    }
+}
+
+#[test]
+fn revisions_do_not_change_the_verdict() {
+    let mut events = events(Shape {
+        detailed: true,
+        ..Shape::new(500, 5, 10, Some(5))
+    });
+    events
+        .iter_mut()
+        .for_each(|event| event.revision = event.revision.map(|revision| 1000 - revision));
+    assert_eq!(analyse(&build(&events)).verdict, Verdict::Valid);
+}
+
+#[test]
+fn many_broken_keys_are_counted_and_few_are_listed() {
+    let analysis = analyse(&build(&events(Shape {
+        keys: 100,
+        lag: 5,
+        detailed: true,
+        ..Shape::new(8000, 3, 0, None)
+    })));
+    let reads = &analysis.guarantees.monotonic_reads;
+    assert!(
+        reads.broken_keys > 50 && reads.broken_keys <= analysis.keys.affected,
+        "{analysis}"
+    );
+    assert_eq!(reads.findings.len(), 10);
+}
