@@ -10,6 +10,9 @@ use rand_chacha::ChaCha8Rng;
 use super::{Condition, Direction, FaultKind, LinkFault, Links, Request, Role, Shape, Step};
 use super::{Plan, ProcessAction, Target};
 
+/// TCP's retransmission timer and the clients' timeout do not shrink with the election timeout.
+const SHORTEST_UNIT: Duration = Duration::from_millis(500);
+
 /// Draws a plan that lasts `time`, timed in proportion to the election timeout.
 pub fn random_schedule(
     kinds: &[FaultKind],
@@ -19,7 +22,7 @@ pub fn random_schedule(
     seed: u64,
 ) -> Plan {
     // A short run still gets each of its faults.
-    let unit = election_timeout.min(time / 4).max(Duration::from_millis(1));
+    let unit = election_timeout.max(SHORTEST_UNIT).min(time / 4).max(Duration::from_millis(1));
     let mut dice = Dice::new(seed, unit, cast);
     // With more tracks each rests longer, or the cluster would never get to serve.
     let rest = kinds.len() as f64;

@@ -119,7 +119,7 @@ impl Database {
         Ok(Database {
             workers: Workers::new(&clients, settings, timeout)?,
             requests: Requests::new(clients.clone(), Generator::new(workload, settings.clients)),
-            patience: Duration::from_secs(10).max(election_timeout * 10),
+            patience: system.recovery_time().max(election_timeout * 10),
             clients,
             observer,
             election_timeout,

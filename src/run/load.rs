@@ -176,6 +176,7 @@ impl Worker {
             Rate::Max => Duration::ZERO,
         };
         let mut due = Instant::now() + gap.mul_f64(self.number as f64 / shared.count as f64);
+        let mut vigil = None;
         while rates.has_changed().is_ok_and(|changed| !changed) {
             if due > Instant::now() {
                 tokio::select! {
@@ -184,8 +185,11 @@ impl Worker {
                     () = self.wait_until(due) => {}
                 }
             }
-            let choice = self.generator.choose(&shared.clients.expectations.borrow());
             let (began, is_timetabled) = (Instant::now(), self.timer.is_some() && !gap.is_zero());
+            let choice = match vigil {
+                Some((read, until)) if began < until => read,
+                _ => self.generator.choose(&shared.clients.expectations.borrow()),
+            };
             let order = Order {
                 node: shared.route(self.number, choice.route),
                 key: choice.key,
@@ -204,6 +208,11 @@ impl Worker {
             };
             if !is_timetabled && matches!(outcome, Err(Failure::Refused(_) | Failure::Unknown(_))) {
                 due = due.max(began + REST_AFTER_REFUSAL);
+            }
+            // Where changes hang is where reads go stale, and each further info could excuse one.
+            if !is_timetabled && matches!(outcome, Err(Failure::Unknown(_))) {
+                let read = self.generator.read_back(choice);
+                vigil = read.map(|read| (read, Instant::now() + shared.timeout));
             }
         }
     }

@@ -17,12 +17,11 @@ pub(super) fn describe(
     given: &Options,
     settings: &Settings,
     subject: &Subject,
-    folder: &Folder,
 ) -> Result<Manifest> {
     let mut seeded = given.clone();
     seeded.cluster.seed = Some(settings.seed);
     if let Some(piped) = seeded.plan.as_mut().filter(|plan| plan.as_os_str() == "-") {
-        *piped = folder.path().join(store::PLAN);
+        *piped = store::PLAN.into();
     }
     Ok(Manifest {
         format: store::FORMAT,

@@ -102,9 +102,9 @@ pub async fn run(
         .context("interrupted")?
         .map_err(BadInput)?;
     let script = settings.script(&subject);
+    let manifest = manifest::describe(options, &settings, &subject)?;
 
     let folder = Folder::create(out, &subject.system.name).map_err(BadInput)?;
-    let manifest = manifest::describe(options, &settings, &subject, &folder)?;
     let mut file = folder.create_file(store::MANIFEST).map_err(BadInput)?;
     writeln!(file, "{}", serde_json::to_string_pretty(&manifest)?)
         .context("cannot write to the run folder")?;

@@ -48,7 +48,7 @@ pub struct ClusterOptions {
     /// How long the cluster may take to start [default: 60s, more for many nodes]
     #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
     pub start_timeout: Option<Duration>,
-    /// How long it may take to recover, and a plan's `wait` to end [default: 10s, more if it starts slowly]
+    /// How long it may take to recover, and a plan's `wait` to end [default: 10s; 30s for Consul]
     #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
     pub recovery: Option<Duration>,
     /// Fixes netsplit's choices, though not the database's scheduling [default: random]

@@ -35,7 +35,8 @@ pub struct Subject {
     pub tier: Tier,
     /// The election timeout that its servers will have.
     pub election_timeout: Duration,
-    pub(super) tuning: Tuning,
+    /// The user's say in how they start.
+    pub tuning: Tuning,
 }
 
 /// The steps of a run, and when it ends.
