@@ -50,6 +50,8 @@ struct Switch {
     hub: Netlink,
     prober: Prober,
     round: u64,
+    /// How many packets had entered each netem before this round's first probe.
+    netem_counts: BTreeMap<Link, u32>,
     /// Started when first needed.
     relay: Option<Relay>,
     netem: Option<Netem>,
@@ -72,6 +74,7 @@ impl Links {
             hub: Netlink::open()?,
             prober: Prober::new(network)?,
             round: 0,
+            netem_counts: BTreeMap::new(),
             relay: None,
             netem: (config.shaper == Shaper::Netem).then(|| Netem::new(config.seed)),
             states: BTreeMap::new(),
@@ -101,7 +104,7 @@ impl Links {
 
     async fn prove(&self) -> Result<()> {
         let (started, mut attempts) = (Instant::now(), 0);
-        lock(&self.0).round += 1;
+        lock(&self.0).start_round();
         while let Some((link, route)) = { lock(&self.0).probe_unproven()? } {
             attempts += 1;
             ensure!(
@@ -244,6 +247,11 @@ impl Switch {
         Ok(())
     }
 
+    fn start_round(&mut self) {
+        self.round += 1;
+        self.netem_counts.clear();
+    }
+
     /// Probes each unproven link once. Returns one that is still unproven, if any is.
     fn probe_unproven(&mut self) -> Result<Option<(Link, Route)>> {
         let links: Vec<_> = self.unproven.iter().copied().collect();
@@ -266,7 +274,8 @@ impl Switch {
             return Ok(());
         }
         // netem may lose the probe or keep it for long, so its counters are the evidence.
-        let before = netem::entered(&mut self.hub, link)?;
+        let now = netem::entered(&mut self.hub, link)?;
+        let before = *self.netem_counts.entry(link).or_insert(now);
         self.prober.send(probe);
         if netem::entered(&mut self.hub, link)? != before {
             self.unproven.remove(&link);

@@ -121,15 +121,13 @@ fn add_device(hub: &mut Netlink, link: Link) -> Result<()> {
     };
     for request in [
         netlink::add_veth(
-            &name,
-            device,
-            None,
             netlink::device(&format!("{name}-to"), peer),
+            netlink::device(&name, device),
         ),
         netlink::set_netem(device, options(&LinkState::default(), 0)),
         netlink::add_clsact(peer),
         onward.set(Some(port(link.to))),
-        netlink::set_up(peer),
+        netlink::set_up(device),
     ] {
         hub.execute(request)?;
     }

@@ -90,26 +90,18 @@ pub(super) type Device = LinkMessageBuilder<LinkUnspec>;
 
 /// One end of a veth pair. Choosing its index saves asking for it.
 pub(super) fn device(name: &str, index: u32) -> Device {
-    describe(Device::new(), name, index)
-}
-
-fn describe(device: Device, name: &str, index: u32) -> Device {
-    device
+    Device::new_with_info_kind(InfoKind::Veth)
         .name(name)
         .index(index)
         .append_extra_attribute(LinkAttribute::NumTxQueues(1))
         .append_extra_attribute(LinkAttribute::NumRxQueues(1))
 }
 
-/// The first end comes up at once; the kernel lets the peer do so only afterwards.
-pub(super) fn add_veth(name: &str, index: u32, bridge: Option<u32>, peer: Device) -> Request {
-    let mut veth = describe(Device::new_with_info_kind(InfoKind::Veth), name, index)
-        .set_info_data(InfoData::Veth(InfoVeth::Peer(peer.build())))
-        .up();
-    if let Some(bridge) = bridge {
-        veth = veth.controller(bridge);
-    }
-    Request(Message::NewLink(veth.build()), CREATE)
+/// Leaves `first` up and `second` down. Once [`set_up`] returns, `second` can send; `first` drops
+/// what it is given until the kernel notices its carrier, a moment later.
+pub(super) fn add_veth(first: Device, second: Device) -> Request {
+    let pair = first.set_info_data(InfoData::Veth(InfoVeth::Peer(second.build())));
+    Request(Message::NewLink(pair.up().build()), CREATE)
 }
 
 pub(super) fn add_bridge(name: &str, index: u32) -> Request {

@@ -87,13 +87,9 @@ fn add_port(hub: &mut Netlink, host: Host, namespace: &Namespace) -> Result<()> 
     let eth0 = netlink::device("eth0", ETH0)
         .address(mac(host))
         .setns_by_fd(namespace.as_fd().as_raw_fd());
-    hub.execute(netlink::add_veth(
-        &host.to_string(),
-        port(host),
-        Some(BRIDGE),
-        eth0,
-    ))
-    .context("cannot make a veth pair (module veth)")?;
+    let on_bridge = netlink::device(&host.to_string(), port(host)).controller(BRIDGE);
+    hub.execute(netlink::add_veth(on_bridge, eth0))
+        .context("cannot make a veth pair (module veth)")?;
     hub.execute(netlink::add_clsact(port(host)))
         .context("cannot add a clsact qdisc (module sch_ingress)")?;
     // Adding a port's first filter or deleting its last can wait for an RCU grace period, so one
@@ -131,8 +127,8 @@ pub(super) fn add_dead_end(hub: &mut Netlink, name: &str, index: u32) -> Result<
     // With the least MTU the peer refuses packets at once, so that they cannot crowd those of
     // healthy links out of the kernel's backlog.
     let peer = netlink::device(&format!("{name}-end"), index + 1).mtu(68);
-    hub.execute(netlink::add_veth(name, index, None, peer))
-        .and_then(|()| hub.execute(netlink::set_up(index + 1)))
+    hub.execute(netlink::add_veth(peer, netlink::device(name, index)))
+        .and_then(|()| hub.execute(netlink::set_up(index)))
         .context("cannot make a veth pair (module veth)")
 }
 

@@ -16,7 +16,7 @@ const FULL_BELOW: u64 = 64_000_000;
 
 pub(super) struct Storage {
     data_dir: Option<PathBuf>,
-    earlier_oom_kills: u64,
+    earlier_counters: String,
 }
 
 pub(super) fn node_dir(node: NodeId) -> PathBuf {
@@ -47,7 +47,7 @@ impl Storage {
         mounts::make_dir(&super::scratch_dir(), 0o700)?;
         Ok(Storage {
             data_dir: config.data_dir.clone(),
-            earlier_oom_kills: oom_kills(),
+            earlier_counters: counters(),
         })
     }
 
@@ -64,8 +64,7 @@ impl Storage {
             };
             return Some(format!("{place} is full ({} MB free)", free / 1_000_000));
         }
-        (oom_kills() > self.earlier_oom_kills)
-            .then(|| "this machine ran out of memory, and the kernel killed a process".to_owned())
+        out_of_memory(&self.earlier_counters, &counters())
     }
 }
 
@@ -106,9 +105,29 @@ fn override_umask(folder: &Path) {
     });
 }
 
-/// Counts those of memory cgroups too.
-fn oom_kills() -> u64 {
-    let counters = fs::read_to_string("/proc/vmstat").unwrap_or_default();
-    let count = |line: &str| line.strip_prefix("oom_kill ")?.parse().ok();
-    counters.lines().find_map(count).unwrap_or(0)
+fn counters() -> String {
+    fs::read_to_string("/proc/vmstat").unwrap_or_default()
+}
+
+/// The counter is the whole machine's, and includes kills within a memory cgroup.
+fn out_of_memory(before: &str, after: &str) -> Option<String> {
+    let [before, after] = [before, after].map(|counters| {
+        let count = |line: &str| line.strip_prefix("oom_kill ")?.parse::<u64>().ok();
+        counters.lines().find_map(count)
+    });
+    (after? > before?)
+        .then(|| "this machine ran out of memory, and the kernel killed a process".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rise_in_this_kernels_oom_counter_is_noticed() {
+        let now = counters();
+        let later = now.replace("\noom_kill ", "\noom_kill 1");
+        assert!(out_of_memory(&now, &later).is_some());
+        assert_eq!(out_of_memory(&now, &now), None);
+    }
 }

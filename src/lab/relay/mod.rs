@@ -24,6 +24,10 @@ use super::{Link, LinkState, network};
 
 const BATCH: usize = 64;
 
+/// When there is work more often than this, the relay naps this long and then takes it together.
+/// Waking for each packet would cost more than relaying it.
+const NAP: Duration = Duration::from_micros(40);
+
 /// How often, a millisecond apart, a packet is offered to a kernel that has no room for it.
 const SEND_ATTEMPTS: u32 = 100;
 
@@ -143,6 +147,7 @@ impl Shared {
         ask_for_prompt_wakeups();
         let mut batch = Vec::with_capacity(BATCH);
         let mut sent = Vec::with_capacity(BATCH);
+        let mut crowded = false;
         loop {
             let mut core = self.lock();
             if core.stopped {
@@ -156,10 +161,13 @@ impl Shared {
             batch.extend(std::iter::from_fn(|| core.schedule.pop_due(now)).take(BATCH));
             let next = core.schedule.next_due();
             drop(core);
-            if batch.is_empty() {
-                self.wait(socket, next);
-            } else {
+            if !batch.is_empty() {
                 send(socket, &batch, &mut sent);
+            } else if std::mem::take(&mut crowded) {
+                thread::sleep(NAP);
+            } else {
+                self.wait(socket, next);
+                crowded = now.elapsed() < NAP;
             }
         }
     }
