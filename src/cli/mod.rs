@@ -2,6 +2,7 @@
 
 mod check;
 mod doctor;
+mod hunt;
 mod lab;
 mod manual;
 mod output;
@@ -25,6 +26,7 @@ use crate::store::Results;
 enum Command {
     Run(run::Run),
     Check(check::Check),
+    Hunt(hunt::Hunt),
     Replay(replay::Replay),
     Plans(plans::Plans),
     Lab(lab::Open),
@@ -64,16 +66,20 @@ pub enum Exit {
 
 impl From<&Results> for Exit {
     fn from(results: &Results) -> Exit {
-        match results.analysis.verdict {
-            Verdict::Invalid => Exit::Violation,
-            _ if results.ending.failure.is_some() => Exit::Failed,
-            Verdict::Unknown => Exit::Unknown,
-            Verdict::Valid => Exit::Valid,
-        }
+        Exit::of(results.analysis.verdict, results.ending.failure.is_some())
     }
 }
 
 impl Exit {
+    fn of(verdict: Verdict, has_failed: bool) -> Exit {
+        match verdict {
+            Verdict::Invalid => Exit::Violation,
+            _ if has_failed => Exit::Failed,
+            Verdict::Unknown => Exit::Unknown,
+            Verdict::Valid => Exit::Valid,
+        }
+    }
+
     /// Only a violation outranks an interruption.
     fn unless_interrupted(self, interrupted: bool) -> Exit {
         if interrupted && self != Exit::Violation {
@@ -101,6 +107,7 @@ pub fn main() -> Result<Exit> {
     match command {
         Command::Run(command) => command.execute(),
         Command::Check(command) => command.execute(),
+        Command::Hunt(command) => command.execute(),
         Command::Replay(command) => command.execute(),
         Command::Plans(command) => command.execute(),
         Command::Lab(command) => command.execute(),

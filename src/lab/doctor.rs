@@ -115,12 +115,17 @@ fn try_features() -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
-fn memory() -> Option<Finding> {
+/// How much memory new labs could take.
+pub fn available_megabytes() -> Option<u64> {
     let info = fs::read_to_string("/proc/meminfo").ok()?;
     let line = info
         .lines()
         .find_map(|line| line.strip_prefix("MemAvailable:"))?;
-    let free_mb = line.split_whitespace().next()?.parse::<u64>().ok()? * 1024 / 1_000_000;
+    Some(line.split_whitespace().next()?.parse::<u64>().ok()? * 1024 / 1_000_000)
+}
+
+fn memory() -> Option<Finding> {
+    let free_mb = available_megabytes()?;
     let enough = (free_mb >= MEMORY_NEEDED_MB).then_some(()).ok_or_else(|| {
         format!(
             "Five etcd nodes need about {MEMORY_NEEDED_MB} MB. \

@@ -35,8 +35,8 @@ impl Isolation {
         Ok(())
     }
 
-    /// Has a folder removed once every process of the lab has ended.
-    pub(super) fn remove_at_exit(&self, folder: &Path) -> Result<()> {
+    /// Has a folder removed once every process of the lab has ended. There can be only one.
+    pub fn remove_at_exit(&self, folder: &Path) -> Result<()> {
         Ok((&self.leftovers).write_all(folder.as_os_str().as_bytes())?)
     }
 }

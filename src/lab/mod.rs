@@ -28,7 +28,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-pub use doctor::{Finding, diagnose};
+pub use doctor::{Finding, available_megabytes, diagnose};
 pub use host::{Host, Link, MAX_NODES, NodeId, OBSERVER, ParseHostError};
 pub use identity::{act_as_invoker, die_with_parent};
 pub use isolation::{Isolation, isolate};

@@ -22,7 +22,10 @@ pub fn random_schedule(
     seed: u64,
 ) -> Plan {
     // A short run still gets each of its faults.
-    let unit = election_timeout.max(SHORTEST_UNIT).min(time / 4).max(Duration::from_millis(1));
+    let unit = election_timeout
+        .max(SHORTEST_UNIT)
+        .min(time / 4)
+        .max(Duration::from_millis(1));
     let mut dice = Dice::new(seed, unit, cast);
     // With more tracks each rests longer, or the cluster would never get to serve.
     let rest = kinds.len() as f64;

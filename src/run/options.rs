@@ -246,6 +246,27 @@ impl Options {
             .collect()
     }
 
+    /// What is left of these options beside their `set` lines: the files and the server flags.
+    pub fn unsettable(&self) -> Options {
+        let ClusterOptions {
+            system,
+            bin,
+            data_dir,
+            ..
+        } = self.cluster.clone();
+        let system = system.filter(|system| matches!(system, SystemName::File(_)));
+        Options {
+            cluster: ClusterOptions {
+                system,
+                bin,
+                data_dir,
+                ..ClusterOptions::default()
+            },
+            server_flags: self.server_flags.clone(),
+            ..Options::default()
+        }
+    }
+
     /// The arguments of `netsplit run` that stand for these options.
     pub fn to_args(&self) -> Vec<OsString> {
         let mut args = Vec::new();

@@ -108,3 +108,13 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     serde_json::from_str(&read_text(path)?)
         .with_context(|| format!("cannot read {}", path.display()))
 }
+
+/// Reads a JSON Lines file of at most 64 MiB, less a last line that a kill or a full disk cut short.
+pub fn read_json_lines<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
+    let text = read_text(path)?;
+    let whole = text.rsplit_once('\n').map_or("", |(whole, _)| whole);
+    let lines = serde_json::Deserializer::from_str(whole).into_iter();
+    lines
+        .collect::<Result<_, _>>()
+        .with_context(|| format!("cannot read {}", path.display()))
+}

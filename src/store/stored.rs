@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use super::{Belief, Ending, FORMAT, HISTORY, LEADERS, MANIFEST, Manifest, PLAN, RESULTS, Results};
-use super::{read_json, read_text};
+use super::{read_json, read_json_lines, read_text};
 use crate::check;
 use crate::history::{self, History, ReadOptions};
 
@@ -79,24 +79,15 @@ impl StoredRun {
             history::read_path(folder, reading)?
         };
         // Neither file bears on the verdict, so a folder that was passed on without them still opens.
-        let optional = |name| {
-            let path = folder.join(name);
-            path.exists().then(|| read_text(&path)).transpose()
-        };
-        let beliefs = optional(LEADERS)?
-            .unwrap_or_default()
-            .split_inclusive('\n')
-            // A kill or a full disk can cut the last line short.
-            .filter(|line| line.ends_with('\n'))
-            .map(serde_json::from_str)
-            .collect::<Result<_, _>>()
-            .with_context(|| format!("cannot read {}", folder.join(LEADERS).display()))?;
+        let present = |name| Some(folder.join(name)).filter(|path| path.exists());
+        let beliefs = present(LEADERS).map_or(Ok(Vec::new()), |path| read_json_lines(&path))?;
+        let plan = present(PLAN).map(|path| read_text(&path)).transpose()?;
         let results = Results::judge(check::check(&history, checking), ending, Some(manifest));
         Ok(StoredRun {
             history,
             results,
             beliefs,
-            plan: optional(PLAN)?,
+            plan,
         })
     }
 }

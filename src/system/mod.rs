@@ -224,7 +224,11 @@ impl System {
     /// How long a healthy cluster may need to serve again after its faults end.
     pub fn recovery_time(&self) -> Duration {
         // Consul's calls between servers can hang for 10 s on a connection that a fault broke.
-        Duration::from_secs(if self.protocol == Protocol::Consul { 30 } else { 10 })
+        Duration::from_secs(if self.protocol == Protocol::Consul {
+            30
+        } else {
+            10
+        })
     }
 
     /// Whether each node must have joined before the next starts.

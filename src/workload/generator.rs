@@ -78,7 +78,11 @@ impl Generator {
     /// A read of the key that this turn tried to change, if the mix has reads. It draws nothing.
     pub fn read_back(&self, choice: Choice) -> Option<Choice> {
         let is_due = choice.operation != Operation::Read && self.workload.mix.0[0] > 0;
-        is_due.then_some(Choice { operation: Operation::Read, stagger: 1.0, ..choice })
+        is_due.then_some(Choice {
+            operation: Operation::Read,
+            stagger: 1.0,
+            ..choice
+        })
     }
 
     /// A value to write.

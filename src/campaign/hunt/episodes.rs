@@ -1,0 +1,279 @@
+//! The search space: short episodes of faults, each from a healthy cluster back to a healthy one.
+//!
+//! Every time is drawn as a share of the election timeout, and every count from the cluster's size.
+
+use std::time::Duration;
+
+use rand::RngExt;
+use rand::seq::SliceRandom;
+
+use crate::nemesis::{Cast, Condition, Dice, Direction, FaultKind, LinkFault, Links};
+use crate::nemesis::{ProcessAction, Request, Role, Shape, Step, Target};
+
+/// Writes episodes, step by step.
+pub(super) struct Author {
+    dice: Dice,
+    cast: Cast,
+    kinds: Vec<FaultKind>,
+    steps: Vec<Step>,
+}
+
+/// What stands between two episodes.
+pub(super) const INTERMISSION: Step = Step::Wait {
+    condition: Condition::Recovery,
+    within: None,
+    optional: false,
+};
+
+impl Author {
+    /// An author that uses only these kinds of fault.
+    pub(super) fn new(dice: Dice, cast: Cast, kinds: Vec<FaultKind>) -> Author {
+        Author {
+            dice,
+            cast,
+            kinds,
+            steps: Vec::new(),
+        }
+    }
+
+    /// One node falls behind without knowing it, and then the past and the present reach it mixed.
+    ///
+    /// Its links are held in waves, it is stopped and cut off while the rest move on, and what was
+    /// held is let go link by link, with requests arriving all the while.
+    pub(super) fn siege(&mut self) -> Vec<Step> {
+        let victim = Target::from(Role::Named("victim".into()));
+        let names: Vec<_> = (1..self.cast.nodes)
+            .map(|number| format!("p{number}"))
+            .collect();
+        let peers: Vec<_> = names.iter().cloned().map(Role::Named).collect();
+        let rest = if self.cast.knows_leader && self.chance(0.9) {
+            self.steps
+                .push(Step::Let(vec!["victim".into()], Role::Leader.into()));
+            self.steps.push(Step::Let(names, Role::Followers.into()));
+            Role::Followers.into()
+        } else {
+            self.steps.push(Step::Let(
+                [vec!["victim".into()], names].concat(),
+                Role::All.into(),
+            ));
+            Target(peers.clone())
+        };
+        // A stopped node accepts no connections, so these open some for later.
+        let crowd = self.dice.pick(&[4, 8, 16]);
+        self.steps.push(Step::Request(Request {
+            write: false,
+            nodes: victim.clone(),
+            key: 0,
+            times: crowd,
+            background: false,
+        }));
+
+        let mut releases = Vec::new();
+        if self.allows(FaultKind::Hold, 0.8) {
+            releases = self.hold_in_waves(&victim, &peers);
+        }
+        let stop = [(FaultKind::Pause, 0.85), (FaultKind::Kill, 0.5)]
+            .into_iter()
+            .find(|&(kind, odds)| self.allows(kind, odds));
+        let cut = [FaultKind::Partition, FaultKind::Cut]
+            .into_iter()
+            .find(|kind| self.kinds.contains(kind));
+        match cut.filter(|_| self.chance(0.85)) {
+            Some(FaultKind::Partition) => self
+                .steps
+                .push(Step::Partition(Shape::Groups(vec![victim.clone()]))),
+            Some(_) => self
+                .steps
+                .push(Step::Fault(LinkFault::Cut, Links::of(victim.clone()))),
+            None => {}
+        }
+        self.steps
+            .extend(stop.map(|(kind, _)| self.dice.fault_on(kind, victim.clone())));
+        self.wait(Condition::Write(rest));
+
+        if let Some((kind, _)) = stop {
+            self.bring_back(kind, &victim, crowd / 2);
+        }
+        releases.shuffle(&mut self.dice.chance);
+        for release in releases {
+            self.steps
+                .extend([release, Request::background_reads(victim.clone(), 1)]);
+            self.sleep(0.005..0.05);
+        }
+        self.sleep(0.02..0.15);
+        self.steps.push(Step::Heal(None, None));
+        std::mem::take(&mut self.steps)
+    }
+
+    /// Returns the step that releases each link.
+    fn hold_in_waves(&mut self, victim: &Target, peers: &[Role]) -> Vec<Step> {
+        // Holding what comes in leaves the victim free to act on news that is out of date.
+        let direction = if self.chance(0.75) {
+            Direction::To
+        } else {
+            self.dice.pick(&[Direction::From, Direction::With])
+        };
+        let links = |peers: &[Role]| Links {
+            hosts: Target(peers.to_vec()),
+            direction,
+            peers: victim.clone(),
+        };
+        // The states worth visiting lie at the edge of a quorum: just kept, or just lost.
+        let to_deny_quorum = self.cast.nodes.div_ceil(2);
+        let mut size = if self.chance(0.7) {
+            to_deny_quorum
+        } else {
+            self.dice.chance.random_range(1..=peers.len())
+        };
+        let mut free = peers;
+        while !free.is_empty() {
+            let (wave, later) = free.split_at(size.min(free.len()));
+            self.steps.push(Step::Fault(LinkFault::Hold, links(wave)));
+            let asked = if later.is_empty() || self.chance(0.3) {
+                Role::All.into()
+            } else {
+                Target(later.to_vec())
+            };
+            let write = self.chance(0.15);
+            self.steps.push(Step::Request(Request {
+                write,
+                nodes: asked,
+                key: 0,
+                times: 1,
+                background: true,
+            }));
+            self.sleep(0.05..0.6);
+            (free, size) = (later, self.dice.chance.random_range(1..=later.len().max(1)));
+        }
+        peers
+            .chunks(1)
+            .map(|peer| Step::Heal(Some(FaultKind::Hold), Some(links(peer))))
+            .collect()
+    }
+
+    /// Faults pile up, each at a moment that the last one brought about, and end in any order.
+    pub(super) fn storm(&mut self) -> Vec<Step> {
+        let mut in_force = Vec::new();
+        for _ in 0..self.dice.chance.random_range(1..=4) {
+            // Some strike just as an earlier fault ends.
+            if !in_force.is_empty() && self.chance(0.35) {
+                self.end_one(&mut in_force);
+            }
+            let kind = self.dice.pick(&self.kinds);
+            let target = self.strike(kind);
+            in_force.retain(|(earlier, _)| *earlier != kind);
+            in_force.push((kind, target));
+            self.await_moment();
+        }
+        while !in_force.is_empty() {
+            self.end_one(&mut in_force);
+        }
+        std::mem::take(&mut self.steps)
+    }
+
+    /// Returns the nodes that requests should go to when the fault ends.
+    fn strike(&mut self, kind: FaultKind) -> Target {
+        let mut roles = vec![Role::One, Role::Minority];
+        if kind != FaultKind::Partition {
+            roles.extend([Role::Majority, Role::All]);
+        }
+        if self.cast.knows_leader && self.cast.nodes > 1 {
+            roles.extend([
+                Role::Leader,
+                Role::Leader,
+                Role::Leader,
+                Role::Follower,
+                Role::Followers,
+            ]);
+        }
+        let (
+            role,
+            Cast {
+                nodes,
+                knows_leader,
+            },
+        ) = (self.dice.pick(&roles), self.cast);
+        if kind == FaultKind::Partition && self.chance(0.6) {
+            let fits = |shape: &Shape| {
+                shape.fewest_nodes() <= nodes && (knows_leader || *shape != Shape::LeaderMinority)
+            };
+            let shapes: Vec<_> = Shape::NAMED.into_iter().filter(fits).collect();
+            self.steps.push(Step::Partition(self.dice.pick(&shapes)));
+        } else if kind == FaultKind::Pause {
+            let paused = Target::from(Role::Named("paused".into()));
+            self.steps.extend([
+                Step::Let(vec!["paused".into()], role.into()),
+                Step::Process(ProcessAction::Pause, paused.clone()),
+            ]);
+            return paused;
+        } else {
+            self.steps.push(self.dice.fault_on(kind, role.into()));
+        }
+        Role::All.into()
+    }
+
+    fn await_moment(&mut self) {
+        let mut moments = vec![None, None, Some(Condition::Write(Role::All.into()))];
+        if self.cast.knows_leader {
+            moments.extend([Some(Condition::Election), Some(Condition::NewLeader)]);
+        }
+        match self.dice.pick(&moments) {
+            Some(condition) => self.wait(condition),
+            None => self.sleep(0.1..3.0),
+        }
+        if self.chance(0.6) {
+            let write = self.chance(0.3);
+            self.steps.push(Step::Request(Request {
+                write,
+                nodes: Role::All.into(),
+                key: 0,
+                times: 1,
+                background: true,
+            }));
+            self.sleep(0.005..0.1);
+        }
+    }
+
+    fn end_one(&mut self, in_force: &mut Vec<(FaultKind, Target)>) {
+        let (kind, target) = in_force.swap_remove(self.dice.chance.random_range(0..in_force.len()));
+        self.bring_back(kind, &target, 2);
+        self.sleep(0.005..0.5);
+    }
+
+    /// Ends a fault with reads arriving: already waiting at a paused node, and on the heels of the rest.
+    fn bring_back(&mut self, kind: FaultKind, nodes: &Target, readers: usize) {
+        let reads = Request::background_reads(nodes.clone(), readers);
+        if kind == FaultKind::Pause {
+            self.steps.extend([
+                reads,
+                Step::Sleep(Duration::from_millis(10)),
+                Step::ending(kind),
+            ]);
+        } else {
+            self.steps.push(Step::ending(kind));
+            self.sleep(0.01..0.3);
+            self.steps.push(reads);
+        }
+    }
+
+    fn wait(&mut self, condition: Condition) {
+        let within = Some(self.dice.span(3.0..5.0));
+        self.steps.push(Step::Wait {
+            condition,
+            within,
+            optional: true,
+        });
+    }
+
+    fn sleep(&mut self, units: std::ops::Range<f64>) {
+        self.steps.push(Step::Sleep(self.dice.span(units)));
+    }
+
+    fn allows(&mut self, kind: FaultKind, odds: f64) -> bool {
+        self.chance(odds) && self.kinds.contains(&kind)
+    }
+
+    fn chance(&mut self, odds: f64) -> bool {
+        self.dice.chance.random_bool(odds)
+    }
+}

@@ -1,0 +1,131 @@
+//! `netsplit hunt`
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use clap::{Args, value_parser};
+
+use super::output::{progress_line, say, say_json, seconds, tell};
+use super::run::Output;
+use super::{Exit, runtime};
+use crate::campaign::hunt::{self, Limits, Progress, Shard, Totals};
+use crate::lab;
+use crate::nemesis::parse_duration;
+use crate::run::{Options, positive_duration};
+
+/// A lab spends most of its time waiting for timeouts.
+const LABS_PER_CORE: usize = 4;
+const MEGABYTES_PER_NODE: u64 = 250;
+
+/// Search for a violation with random plans, and shrink the plan that finds one
+///
+/// An option that you give holds for every run; the hunt varies the rest. --faults limits the
+/// kinds of fault, and --time is about how long each run lasts (30s).
+#[derive(Args)]
+#[command(after_help = "Examples:
+  netsplit hunt --budget 10m
+  netsplit hunt --system consul --reads leader
+  netsplit hunt --seed 1 --shard 2/4 --out shard-2    Then: netsplit report shard-*")]
+pub struct Hunt {
+    /// How long to search
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = positive_duration)]
+    budget: Duration,
+    /// Stop after this many runs
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    runs: Option<u64>,
+    /// Labs at once [default: four for each core, as memory allows]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
+    jobs: Option<u16>,
+    /// Take the Kth of every N seeds, counting from 1
+    #[arg(long, value_name = "K/N", default_value = "1/1")]
+    shard: Shard,
+    /// How long shrinking may take, on top of the budget; 0 for none
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
+    shrink: Duration,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    options: Options,
+}
+
+impl Hunt {
+    pub fn execute(self) -> Result<Exit> {
+        let jobs = self.jobs.map_or_else(
+            || default_jobs(self.options.cluster.nodes.unwrap_or(5)),
+            usize::from,
+        );
+        let limits = Limits {
+            budget: self.budget,
+            runs: self.runs,
+            jobs,
+            shard: self.shard,
+            shrink_budget: self.shrink,
+        };
+        runtime::isolated(async |isolation, interrupt| {
+            let (line, began) = (progress_line(), Instant::now());
+            let show = |progress: Progress<'_>| match progress {
+                Progress::Begun(hunt) => {
+                    tell(
+                        self.output.json,
+                        format_args!(
+                            "Hunting in {}, seed {}, {jobs} labs at once",
+                            hunt.subject, hunt.seed
+                        ),
+                    );
+                    line.set_message(format!(
+                        "{} left, the first runs are under way",
+                        seconds(self.budget)
+                    ));
+                    line.enable_steady_tick(Duration::from_millis(200));
+                }
+                Progress::Searching(totals) => {
+                    let (left, faults) = (
+                        seconds(self.budget.saturating_sub(began.elapsed())),
+                        totals.faults.values().sum::<u64>(),
+                    );
+                    line.set_message(format!(
+                        "{left} left, {} runs, {faults} faults, {} operations",
+                        totals.count(),
+                        totals.operations
+                    ));
+                }
+                Progress::Shrinking(steps) => line.set_message(format!(
+                    "found a violation; shrinking its plan, now {steps} steps"
+                )),
+            };
+            let (folder, totals) = hunt::hunt(
+                isolation,
+                &self.options,
+                limits,
+                self.output.out.as_deref(),
+                interrupt,
+                &show,
+            )
+            .await?;
+            line.finish_and_clear();
+            if self.output.json {
+                say_json(&totals)
+            } else {
+                say(format_args!(
+                    "{totals}\n\nHunt folder: {}",
+                    folder.path().display()
+                ))
+            }?;
+            Ok(Exit::from(&totals).unless_interrupted(interrupt.is_cancelled()))
+        })
+    }
+}
+
+fn default_jobs(nodes: usize) -> usize {
+    let by_cores = std::thread::available_parallelism().map_or(1, usize::from) * LABS_PER_CORE * 5
+        / nodes.max(5);
+    let by_memory =
+        lab::available_megabytes().map_or(1, |free| free / (MEGABYTES_PER_NODE * nodes as u64));
+    by_cores.min(by_memory as usize).max(1)
+}
+
+impl From<&Totals> for Exit {
+    fn from(totals: &Totals) -> Exit {
+        Exit::of(totals.verdict, totals.all_failed())
+    }
+}
