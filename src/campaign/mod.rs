@@ -1,7 +1,10 @@
 //! Many runs: hunt, shrink, sweep and matrix.
 
 pub mod hunt;
+pub mod matrix;
 mod shrink;
+mod stored;
+pub mod sweep;
 mod trial;
 
 pub use trial::{survey, trial};

@@ -5,11 +5,15 @@ mod doctor;
 mod hunt;
 mod lab;
 mod manual;
+mod matrix;
 mod output;
+mod overview;
 mod plans;
 mod replay;
+mod report;
 mod run;
 mod runtime;
+mod sweep;
 
 pub use output::warn;
 pub use runtime::INTERRUPTED;
@@ -27,7 +31,10 @@ enum Command {
     Run(run::Run),
     Check(check::Check),
     Hunt(hunt::Hunt),
+    Report(report::Report),
     Replay(replay::Replay),
+    Sweep(sweep::Sweep),
+    Matrix(matrix::Matrix),
     Plans(plans::Plans),
     Lab(lab::Open),
     On(lab::On),
@@ -108,7 +115,10 @@ pub fn main() -> Result<Exit> {
         Command::Run(command) => command.execute(),
         Command::Check(command) => command.execute(),
         Command::Hunt(command) => command.execute(),
+        Command::Report(command) => command.execute(),
         Command::Replay(command) => command.execute(),
+        Command::Sweep(command) => command.execute(),
+        Command::Matrix(command) => command.execute(),
         Command::Plans(command) => command.execute(),
         Command::Lab(command) => command.execute(),
         Command::On(command) => command.execute(),

@@ -19,6 +19,7 @@ pub const BUILT_IN: &[(&str, &str)] = &[
         "read-index-retry",
         include_str!("plans/read-index-retry.plan"),
     ),
+    ("three-regions", include_str!("plans/three-regions.plan")),
 ];
 
 /// A plan, with its repetitions written out.

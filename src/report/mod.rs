@@ -1,3 +1,16 @@
 //! A stored run as terminal text or HTML.
 
+mod chart;
+mod overview;
+mod page;
+pub mod stats;
 pub mod terminal;
+pub mod words;
+
+pub use chart::{Chart, Series};
+pub use overview::{Overview, Row};
+pub use page::page;
+pub use stats::elections;
+
+/// The style sheet of every page.
+const STYLE: &str = include_str!("assets/style.css");

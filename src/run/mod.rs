@@ -219,6 +219,7 @@ fn conclude(folder: &Folder, manifest: Manifest, ending: Ending) -> Result<Resul
         &Default::default(),
     )?;
     let written = folder.write_json(store::RESULTS, &stored.results);
+    let written = written.and_then(|()| folder.write(store::REPORT, crate::report::page(&stored)));
     let Results {
         analysis,
         mut ending,

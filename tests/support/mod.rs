@@ -14,11 +14,21 @@ pub const NETSPLIT: &str = env!("CARGO_BIN_EXE_netsplit");
 
 /// The program that `scripts/obtain NAME` put in the cache, such as `etcd-3.4.23`.
 pub fn database(name: &str) -> String {
-    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let caches = || variable("XDG_CACHE_HOME").unwrap_or_else(|| variable("HOME").expect("HOME").join(".cache"));
+    let variable = |name| {
+        env::var_os(name)
+            .filter(|value| !value.is_empty())
+            .map(PathBuf::from)
+    };
+    let caches = || {
+        variable("XDG_CACHE_HOME").unwrap_or_else(|| variable("HOME").expect("HOME").join(".cache"))
+    };
     let cache = variable("NETSPLIT_CACHE").unwrap_or_else(|| caches().join("netsplit"));
     let program = cache.join(name).join(name.split('-').next().unwrap());
-    assert!(program.exists(), "{} is missing: run scripts/obtain {name}", program.display());
+    assert!(
+        program.exists(),
+        "{} is missing: run scripts/obtain {name}",
+        program.display()
+    );
     program.to_str().unwrap().to_owned()
 }
 
@@ -53,15 +63,24 @@ impl Place {
     /// The whole lines of a JSON Lines file, which may still be growing or not be there yet.
     pub fn lines(&self, name: &str) -> Vec<Value> {
         let text = fs::read_to_string(self.path(name)).unwrap_or_default();
-        let whole = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
-        whole.map(|line| serde_json::from_str(line).unwrap()).collect()
+        let whole = text
+            .split_inclusive('\n')
+            .filter(|line| line.ends_with('\n'));
+        whole
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
     /// `netsplit` with these arguments, split as a shell would.
     pub fn command(&self, args: &str) -> Command {
         let mut command = Command::new(NETSPLIT);
-        command.args(shlex::split(args).unwrap()).current_dir(self.0.path());
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .args(shlex::split(args).unwrap())
+            .current_dir(self.0.path());
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
@@ -73,14 +92,24 @@ impl Place {
 impl From<Output> for Ended {
     fn from(output: Output) -> Ended {
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Ended { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Ended {
+            code: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
     }
 }
 
 impl Ended {
     #[track_caller]
     pub fn exits(self, code: i32) -> Ended {
-        assert_eq!(self.code, Some(code), "stdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        assert_eq!(
+            self.code,
+            Some(code),
+            "stdout:\n{}\nstderr:\n{}",
+            self.stdout,
+            self.stderr
+        );
         self
     }
 
@@ -88,7 +117,11 @@ impl Ended {
     #[track_caller]
     pub fn says(self, text: &str) -> Ended {
         let said = self.stdout.contains(text) || self.stderr.contains(text);
-        assert!(said, "expected {text:?} in\nstdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        assert!(
+            said,
+            "expected {text:?} in\nstdout:\n{}\nstderr:\n{}",
+            self.stdout, self.stderr
+        );
         self
     }
 

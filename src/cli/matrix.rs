@@ -1,0 +1,90 @@
+//! `netsplit matrix`
+
+use anyhow::Result;
+use clap::Args;
+use clap::builder::RangedU64ValueParser;
+use nix::sys::sysinfo::sysinfo;
+
+use super::output::tell;
+use super::overview::{publish, repeating_command};
+use super::run::Output;
+use super::{Exit, runtime};
+use crate::campaign::{matrix, survey};
+use crate::run::{BadInput, Options};
+use crate::store::Folder;
+
+/// Over twice what a node and its data take, since other programs need memory too.
+const BYTES_PER_NODE: u64 = 400_000_000;
+
+/// Run each read tier against each kind of fault, and show which guarantees held
+///
+/// Exits 1 only when a tier broke what it promises: a stale read from a tier that allows them is
+/// shown, but is no failure.
+#[derive(Args)]
+#[command(
+    after_help = "Examples:
+  netsplit matrix
+  netsplit matrix --system consul --faults partition,pause --time 30s",
+    mut_arg("reads", |arg| arg.help("Only this tier [default: each that the server has]")),
+    mut_arg("faults", |arg| arg.help("The kinds, each run alone [default: partition,delay,loss,hold,pause,kill]")),
+    mut_arg("time", |arg| arg.help("How long each run's load lasts [default: 12 election timeouts, at least 5s]")),
+    mut_arg("fail_fast", |arg| arg.help("Stop as soon as `linearizable` reads break their promise")),
+    mut_arg("plan", |arg| arg.hide(true)),
+)]
+pub struct Matrix {
+    #[command(flatten)]
+    output: Output,
+    /// Labs to run at once [default: two for each core, as memory allows]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=64))]
+    jobs: Option<usize>,
+    #[command(flatten)]
+    options: Options,
+}
+
+impl Matrix {
+    pub fn execute(self) -> Result<Exit> {
+        let Output { out, json } = self.output;
+        runtime::isolated(async |isolation, interrupt| {
+            let (settings, subject) = survey(isolation, &self.options).await?;
+            let matrix = matrix::Matrix::prepare(&settings, &subject).map_err(BadInput)?;
+            let folder = Folder::create(out.as_deref(), "matrix").map_err(BadInput)?;
+            let jobs = self.jobs.unwrap_or_else(|| usual_jobs(settings.nodes));
+            tell(
+                json,
+                format_args!(
+                    "{}, seed {}; runs to make: {}",
+                    subject.system,
+                    settings.seed,
+                    matrix.runs()
+                ),
+            );
+            let findings = matrix
+                .run(&folder, jobs, interrupt, |cell| {
+                    tell(json, format_args!("  {}: {}", cell.folder, cell.finding()))
+                })
+                .await;
+            let overview = findings.overview(repeating_command(settings.seed));
+            let failures = findings
+                .cells
+                .iter()
+                .filter_map(|cell| Some(format!("{}: {}", cell.folder, cell.failure.as_ref()?)));
+            Ok(publish(
+                &folder,
+                "matrix.json",
+                &findings,
+                &overview,
+                json,
+                failures.collect(),
+            )
+            .unless_interrupted(interrupt.is_cancelled()))
+        })
+    }
+}
+
+fn usual_jobs(nodes: usize) -> usize {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let fit = sysinfo().map_or(1, |machine| {
+        machine.ram_total() / (BYTES_PER_NODE * nodes as u64)
+    });
+    (2 * cores).min(fit as usize).max(1)
+}

@@ -1,0 +1,95 @@
+//! `netsplit report`
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::Args;
+
+use super::Exit;
+use super::output::{emit, say};
+use crate::report::page;
+use crate::run::BadInput;
+use crate::store::{REPORT, StoredRun};
+
+/// Write the page that explains a history or a stored run
+#[derive(Args)]
+#[command(after_help = "Examples:
+  netsplit report store/latest
+  netsplit report history.edn --out bug.html")]
+pub struct Report {
+    /// A history, a run folder, or - for standard input
+    #[arg(value_name = "FILE|DIR|-", required = true)]
+    inputs: Vec<PathBuf>,
+    /// The page, or - for standard output [default: report.html in DIR, or FILE ending in .html]
+    #[arg(long, value_name = "FILE.html")]
+    out: Option<PathBuf>,
+}
+
+impl Report {
+    pub fn execute(self) -> Result<Exit> {
+        let [input] = &self.inputs[..] else {
+            return Err(
+                BadInput(anyhow!("a page explains one history or run: give one path")).into(),
+            );
+        };
+        let out = destination(input, self.out).map_err(BadInput)?;
+        let stored =
+            StoredRun::open(input, &Default::default(), &Default::default()).map_err(BadInput)?;
+        let html = page(&stored);
+        if out.as_os_str() == "-" {
+            emit(html.as_bytes())?;
+        } else {
+            fs::write(&out, html).with_context(|| format!("cannot write {}", out.display()))?;
+            say(format_args!(
+                "{}\nReport: {}",
+                stored.results.analysis.verdict,
+                out.display()
+            ))?;
+        }
+        Ok(Exit::from(&stored.results))
+    }
+}
+
+/// Where the page goes. It may replace an earlier page, but nothing else.
+fn destination(input: &Path, given: Option<PathBuf>) -> Result<PathBuf> {
+    let is_given = given.is_some();
+    let out = given.unwrap_or_else(|| match input {
+        _ if input.is_dir() => input.join(REPORT),
+        _ if input.is_file() => input.with_extension("html"),
+        _ => REPORT.into(),
+    });
+    if out.as_os_str() == "-" {
+        return Ok(out);
+    }
+    let name = out.display();
+    // A run folder may come from a stranger.
+    ensure!(
+        is_given || !out.is_symlink(),
+        "{name} is a link: name the page with --out"
+    );
+    ensure!(
+        !out.is_dir(),
+        "{name} is a folder: give --out a file's name"
+    );
+    let folder = out.parent().filter(|folder| !folder.as_os_str().is_empty());
+    ensure!(
+        folder.is_none_or(Path::is_dir),
+        "cannot write {name}: there is no such folder"
+    );
+    if out.is_file() {
+        let mut head = Vec::new();
+        File::open(&out)
+            .and_then(|file| file.take(256).read_to_end(&mut head))
+            .with_context(|| format!("cannot read {name}"))?;
+        let head = String::from_utf8_lossy(&head);
+        let is_ours = head.starts_with("<!doctype html>")
+            && head.contains(r#"<meta name="generator" content="netsplit">"#);
+        ensure!(
+            head.is_empty() || is_ours,
+            "{name} exists and is not a netsplit page: remove it, or give another --out"
+        );
+    }
+    Ok(out)
+}

@@ -1,0 +1,163 @@
+//! `netsplit sweep`
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::builder::RangedU64ValueParser;
+use clap::{ArgAction, ArgGroup, ArgMatches, Args, Command, FromArgMatches};
+
+use super::output::tell;
+use super::overview::{publish, repeating_command};
+use super::run::Output;
+use super::{Exit, runtime};
+use crate::campaign::survey;
+use crate::campaign::sweep::{self, Design};
+use crate::nemesis::{parse_duration, parse_share};
+use crate::run::{BadInput, Options, positive_duration};
+use crate::store::Folder;
+
+/// Measure latency, throughput and elections over a range of network conditions
+///
+/// Every combination of the lists is a checked run of its own. The load is an open loop, unless
+/// --pace staggered or --rate max is given.
+#[derive(Args)]
+#[command(
+    after_help = "Examples:
+  netsplit sweep --delay 0ms,5ms,20ms,50ms
+  netsplit sweep --loss 0%,1%,5% --links leader --repeat 3
+  netsplit sweep --delay 50ms,200ms --election-timeout 200ms,1s
+  netsplit sweep --plan three-regions --links asia --delay 100ms,300ms",
+    group = ArgGroup::new("swept").args(["delay", "jitter", "loss", "election_timeout"]).required(true).multiple(true),
+    mut_arg("election_timeout", |arg| {
+        let listed = arg.action(ArgAction::Append).value_delimiter(',').value_name("DURATION,...");
+        listed.value_parser(|text: &str| positive_duration(text.trim())).help("The servers' election timeouts").help_heading("Sweep")
+    }),
+    mut_arg("time", |arg| arg.help("How long each run is measured [default: 5s]").help_heading("Sweep")),
+    mut_arg("plan", |arg| arg.help("Steps that set the scene before each run's load").help_heading("Sweep")),
+    mut_arg("faults", |arg| arg.hide(true)),
+    mut_arg("pace", |arg| arg.help("How a client times its operations [default: fixed]")),
+    mut_arg("clients", |arg| arg.help("From 1 to 10000 [default: enough to keep to the rate]")),
+    mut_arg("timeout", |arg| arg.help("How long a client waits [default: 10 times the greatest delay and jitter, at least 1s]")),
+)]
+pub struct Sweep {
+    #[command(flatten)]
+    output: Output,
+    /// One-way delays
+    #[arg(long, value_name = "DURATION,...", value_delimiter = ',', value_parser = time, help_heading = "Sweep")]
+    delay: Vec<Duration>,
+    /// Jitters
+    #[arg(long, value_name = "DURATION,...", value_delimiter = ',', value_parser = time, help_heading = "Sweep")]
+    jitter: Vec<Duration>,
+    /// Shares of packets lost, such as 1%
+    #[arg(long, value_name = "SHARE,...", value_delimiter = ',', value_parser = |text: &str| parse_share(text.trim()), help_heading = "Sweep")]
+    loss: Vec<f64>,
+    /// all (between nodes), leader, follower, clients, or links as in a plan: 'n1,n2 --with n3'
+    #[arg(long, default_value = "all", help_heading = "Sweep")]
+    links: String,
+    /// Runs for each setting; the spread is shown
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = RangedU64ValueParser::<usize>::new().range(1..=100), help_heading = "Sweep")]
+    repeat: usize,
+    /// Load to leave out of each run's figures [default: the clients' timeout]
+    #[arg(long, value_name = "DURATION", value_parser = time, help_heading = "Sweep")]
+    warmup: Option<Duration>,
+    // Before `options`, which takes the list out of the matches.
+    #[command(flatten)]
+    election_timeouts: ElectionTimeouts,
+    #[command(flatten)]
+    options: Options,
+}
+
+fn time(text: &str) -> Result<Duration> {
+    parse_duration(text.trim())
+}
+
+/// All the values of the run's `--election-timeout`, which is a list here.
+struct ElectionTimeouts(Vec<Duration>);
+
+impl FromArgMatches for ElectionTimeouts {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(ElectionTimeouts(
+            matches
+                .get_many("election_timeout")
+                .into_iter()
+                .flatten()
+                .copied()
+                .collect(),
+        ))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|updated| *self = updated)
+    }
+}
+
+impl Args for ElectionTimeouts {
+    fn augment_args(command: Command) -> Command {
+        command
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        command
+    }
+}
+
+impl Sweep {
+    pub fn execute(self) -> Result<Exit> {
+        let design = Design {
+            delays: self.delay,
+            jitters: self.jitter,
+            losses: self.loss,
+            election_timeouts: self.election_timeouts.0,
+            links: self.links,
+            repeat: self.repeat,
+            warmup: self.warmup,
+        };
+        let Output { out, json } = self.output;
+        runtime::isolated(async |isolation, interrupt| {
+            let (settings, subject) = survey(isolation, &self.options).await?;
+            let sweep = sweep::Sweep::prepare(&design, &settings, &subject).map_err(BadInput)?;
+            let folder = Folder::create(out.as_deref(), "sweep").map_err(BadInput)?;
+            tell(
+                json,
+                format_args!(
+                    "{}, {} reads, seed {}; runs to make: {}",
+                    subject.system,
+                    subject.tier,
+                    settings.seed,
+                    sweep.runs()
+                ),
+            );
+            let findings = sweep
+                .run(&folder, interrupt, |conditions, run| {
+                    tell(
+                        json,
+                        format_args!(
+                            "  {}: {}, {}",
+                            run.folder,
+                            conditions.describe(),
+                            run.verdict
+                        ),
+                    )
+                })
+                .await;
+            let overview = findings.overview(repeating_command(settings.seed));
+            let written = findings
+                .csv()
+                .and_then(|csv| folder.write("sweep.csv", csv));
+            let failures = findings
+                .failure
+                .iter()
+                .cloned()
+                .chain(written.err().map(|error| format!("{error:#}")));
+            Ok(publish(
+                &folder,
+                "sweep.json",
+                &findings,
+                &overview,
+                json,
+                failures.collect(),
+            )
+            .unless_interrupted(interrupt.is_cancelled()))
+        })
+    }
+}

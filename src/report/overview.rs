@@ -1,0 +1,62 @@
+//! The results of many runs as one table, for a terminal or as a page with charts.
+
+use askama::Template;
+use comfy_table::{CellAlignment, Table};
+
+use super::Chart;
+use crate::check::Verdict;
+
+/// A table with a row for each run or group of runs. `Display` gives the page.
+#[derive(Template)]
+#[template(path = "overview.html", config = "src/report/assets/askama.toml")]
+pub struct Overview {
+    /// The verdict of the whole.
+    pub verdict: Verdict,
+    /// The finding, in a sentence.
+    pub title: String,
+    /// The command that repeats it all.
+    pub command: String,
+    /// The columns' names, which may have several lines.
+    pub columns: Vec<String>,
+    /// The rows.
+    pub rows: Vec<Row>,
+    /// How to read the table, and what qualifies it.
+    pub notes: Vec<String>,
+    /// Groups of charts, each under its heading.
+    pub charts: Vec<(String, Vec<Chart>)>,
+}
+
+/// One row of an [`Overview`].
+pub struct Row {
+    /// One text for each column.
+    pub cells: Vec<String>,
+    /// The folders of its runs, relative to the page.
+    pub runs: Vec<String>,
+    /// Whether it shows a violation.
+    pub is_alarming: bool,
+}
+
+impl Overview {
+    /// The table, its notes and the finding, for a terminal.
+    pub fn text(&self) -> String {
+        let mut table = Table::new();
+        table
+            .load_style(comfy_table::presets::NOTHING)
+            .set_header(&self.columns);
+        table.add_rows(self.rows.iter().map(|row| &row.cells));
+        for (at, column) in table.column_iter_mut().enumerate() {
+            column.set_padding((if at == 0 { 0 } else { 2 }, 0));
+            column.set_cell_alignment(if at == 0 {
+                CellAlignment::Left
+            } else {
+                CellAlignment::Right
+            });
+        }
+        format!(
+            "{}\n\n{}\n\n{}",
+            table.trim_fmt(),
+            self.notes.join("\n"),
+            self.title
+        )
+    }
+}

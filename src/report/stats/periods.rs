@@ -1,0 +1,128 @@
+//! How the cluster fared in each period: who served, and how soon it had a leader and recovered.
+
+use std::collections::BTreeMap;
+
+use super::leaders::reigns;
+use super::{Answer, Availability, Period, Side};
+use crate::history::{Function, History, Operation};
+use crate::store::Belief;
+
+/// A request that has waited this long when its period ends was stalled, not merely in flight.
+const STALL_NS: u64 = 250_000_000;
+
+/// The figures of one [`Period`].
+#[derive(Clone, Debug, Default)]
+pub struct PeriodStats<'a> {
+    /// Of the requests that began in it, whatever their node.
+    pub all: Availability,
+    /// The same for each node that was asked, by function.
+    pub nodes: BTreeMap<&'a str, [Availability; 3]>,
+    /// The first leader that it led to, and after how many nanoseconds.
+    pub new_leader: Option<(&'a str, u64)>,
+    /// After a heal: nanoseconds until every node that was asked had served a write or CAS.
+    pub recovery: Option<u64>,
+}
+
+/// The figures of each of `periods`, in a cluster of `nodes`.
+pub fn period_stats<'a>(
+    history: &'a History,
+    beliefs: &'a [Belief],
+    periods: &[Period],
+    nodes: &[String],
+) -> Vec<PeriodStats<'a>> {
+    let mut stats = Vec::new();
+    let mut later = history.operations();
+    for (at, period) in periods.iter().enumerate() {
+        let next = periods.get(at + 1);
+        let ops;
+        (ops, later) = later
+            .split_at(later.partition_point(|op| next.is_none_or(|next| op.call < next.position)));
+        let mut figures = PeriodStats::default();
+        let mut first_writes = BTreeMap::new();
+        for op in ops {
+            let Some(served) = was_served(history, op, next) else {
+                continue;
+            };
+            let tally = Availability {
+                served: served.into(),
+                asked: 1,
+            };
+            figures.all += tally;
+            if let Some(node) = history.node(op) {
+                figures.nodes.entry(node).or_default()[op.function as usize] += tally;
+            }
+            // Reads prove nothing here: a node that is still cut off serves stale ones.
+            if op.function != Function::Read {
+                let first = first_writes.entry(history.node(op)).or_insert(u64::MAX);
+                *first = op
+                    .completion_time()
+                    .filter(|_| served)
+                    .unwrap_or(u64::MAX)
+                    .min(*first);
+            }
+        }
+        if at > 0 && period.faults.active.is_empty() {
+            let last = first_writes
+                .into_values()
+                .max()
+                .filter(|time| *time < u64::MAX);
+            figures.recovery = last
+                .zip(period.time)
+                .map(|(last, healed)| last.saturating_sub(healed));
+        }
+        stats.push(figures);
+    }
+    for pair in reigns(beliefs).windows(2) {
+        let (old, new) = (pair[0], pair[1]);
+        let began = |period: &Period| period.time.unwrap_or(0);
+        let current = periods
+            .partition_point(|period| began(period) <= new.time)
+            .saturating_sub(1);
+        // Faults overlap, so the cause is the one that first took the old leader's majority away.
+        let is_deposing = |at: &usize| {
+            matches!(
+                periods[*at].side(&old.node, nodes),
+                Side::Minority | Side::Stopped
+            )
+        };
+        let cause = (0..=current)
+            .rev()
+            .take_while(is_deposing)
+            .last()
+            .unwrap_or(current);
+        stats[cause]
+            .new_leader
+            .get_or_insert((&new.node, new.time.saturating_sub(began(&periods[cause]))));
+    }
+    stats
+}
+
+/// Whether `op` was served before `next` began. `None` if it was merely in flight then.
+fn was_served(history: &History, op: &Operation, next: Option<&Period>) -> Option<bool> {
+    match next.filter(|next| op.ret > next.position) {
+        None => Some(Answer::of(history, op) == Answer::Served),
+        Some(next) => match next.time.zip(op.time()) {
+            Some((end, start)) => (end.saturating_sub(start) >= STALL_NS).then_some(false),
+            None => (Answer::of(history, op) != Answer::Served).then_some(false),
+        },
+    }
+}
+
+/// Availability by function over all periods, for each side that a node was on when it was asked.
+pub fn by_side<'a>(
+    periods: &[Period],
+    stats: &[PeriodStats<'a>],
+    nodes: &[String],
+) -> BTreeMap<(Side, &'a str), [Availability; 3]> {
+    let mut sides = BTreeMap::<_, [Availability; 3]>::new();
+    for (period, figures) in periods.iter().zip(stats) {
+        for (node, tallies) in &figures.nodes {
+            let totals = sides.entry((period.side(node, nodes), *node)).or_default();
+            totals
+                .iter_mut()
+                .zip(tallies)
+                .for_each(|(total, tally)| *total += *tally);
+        }
+    }
+    sides
+}

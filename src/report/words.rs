@@ -1,0 +1,99 @@
+//! Numbers and users' text, as the pages and tables write them.
+
+use std::borrow::Borrow;
+
+use itertools::Itertools;
+
+use super::stats::Availability;
+use crate::history::printable;
+use crate::store::{Ending, Manifest, Results};
+
+/// Stands for a figure that does not exist.
+pub const MISSING: &str = "-";
+
+/// `1234567` as `1,234,567`.
+pub fn count(number: impl Borrow<u64>) -> String {
+    number
+        .borrow()
+        .to_string()
+        .as_bytes()
+        .rchunks(3)
+        .rev()
+        .map(String::from_utf8_lossy)
+        .join(",")
+}
+
+/// A number to about three significant digits.
+pub fn figure(number: f64) -> String {
+    let decimals = [10.0, 100.0]
+        .iter()
+        .filter(|limit| number < **limit)
+        .count();
+    format!("{number:.decimals$}")
+}
+
+/// A length of time, given in milliseconds.
+pub fn duration(ms: impl Borrow<f64>) -> String {
+    let ms = *ms.borrow();
+    if ms < 1000.0 {
+        format!("{} ms", figure(ms))
+    } else {
+        format!("{} s", figure(ms / 1000.0))
+    }
+}
+
+/// The share served, such as `99.5%`.
+pub fn percent(availability: &Availability) -> String {
+    availability
+        .percent()
+        .map_or(MISSING.into(), |percent| format!("{percent}%"))
+}
+
+/// The first `most` characters of `text`, none of which can reorder or hide what follows.
+pub fn clip(text: &str, most: usize) -> String {
+    match text.char_indices().nth(most) {
+        Some((end, _)) => printable(&text[..end]) + "…",
+        None => printable(text),
+    }
+}
+
+/// The system and its version.
+pub fn system(run: &Manifest) -> String {
+    [Some(&run.system), run.binary.version.as_ref()]
+        .into_iter()
+        .flatten()
+        .join(" ")
+}
+
+/// The first thing that would keep a linearizable history from making its run valid.
+pub fn qualification(ending: &Ending) -> Option<String> {
+    let failure = ending
+        .failure
+        .as_ref()
+        .and_then(|failure| failure.lines().next());
+    let interruption = ending.interrupted.then_some("the run was interrupted");
+    failure
+        .or(interruption)
+        .or(ending.doubts.first().map(String::as_str))
+        .map(String::from)
+}
+
+/// Why a run is not valid, in a line.
+pub fn reason(
+    Results {
+        analysis, ending, ..
+    }: &Results,
+) -> Option<String> {
+    let violation = analysis
+        .violation
+        .as_ref()
+        .map(|violation| violation.summary.clone());
+    let crash = ending
+        .crashes
+        .first()
+        .map(|crash| format!("{} died unasked ({})", crash.node, crash.status));
+    violation
+        .or(crash)
+        .or_else(|| qualification(ending))
+        .or_else(|| analysis.keys.why_unsettled.clone())
+}

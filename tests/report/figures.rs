@@ -1,0 +1,208 @@
+//! The statistics, on histories whose answers are known.
+
+use netsplit::report::stats::{self, Availability, Side, Summary};
+use serde_json::{Value, json};
+
+use crate::story::Story;
+
+const MS: u64 = 1_000_000;
+
+fn of(served: u64, asked: u64) -> Availability {
+    Availability { served, asked }
+}
+
+#[test]
+fn quantiles_count_timeouts_but_not_quick_refusals() {
+    let mut story = Story::default();
+    for took in 1..=98 {
+        story.op(
+            0,
+            [took * 1000, took * 1001],
+            "read",
+            Value::Null,
+            json!({}),
+        );
+        story.op(
+            1,
+            [took * 1000, took * 1000],
+            "read",
+            Value::Null,
+            json!({"type": "fail", "error": "no leader"}),
+        );
+    }
+    story.op(
+        2,
+        [0, 500],
+        "read",
+        Value::Null,
+        json!({"type": "fail", "error": "timeout"}),
+    );
+    story.op(
+        3,
+        [0, 700],
+        "read",
+        Value::Null,
+        json!({"type": "fail", "error": "etcdserver: request timed out"}),
+    );
+    let history = story.run().history;
+
+    let [reads, writes, _] = Summary::by_function(&history, history.operations());
+    assert_eq!((reads.served, reads.timeouts, reads.errors), (98, 2, 98));
+    let latency = reads.latency.unwrap();
+    assert_eq!(
+        [latency.p50, latency.p90, latency.p99, latency.max],
+        [50.0, 90.0, 500.0, 700.0]
+    );
+    assert_eq!(writes, Summary::default());
+}
+
+#[test]
+fn latency_counts_from_the_intended_start() {
+    let mut story = Story::default();
+    story.op(0, [300, 310], "write", json!(1), json!({"due": 100 * MS}));
+    assert_eq!(
+        stats::latency(&story.run().history.operations()[0]),
+        Some(210 * MS)
+    );
+}
+
+#[test]
+fn a_partition_has_its_availability_election_and_recovery() {
+    let run = Story::partition(json!(1), json!(2)).run();
+    let periods = stats::periods(&run.history);
+    let nodes = stats::nodes(&run, &periods);
+    let figures = stats::period_stats(&run.history, &run.beliefs, &periods, &nodes);
+
+    // A read was in flight when the cut came, and counts nowhere. One was stalled at the heal, and counts as unserved.
+    assert_eq!(
+        figures.iter().map(|period| period.all).collect::<Vec<_>>(),
+        [of(2, 2), of(3, 6), of(3, 3)]
+    );
+    let sides = stats::by_side(&periods, &figures, &nodes);
+    assert_eq!(
+        sides[&(Side::Minority, "n1")],
+        [of(1, 2), of(0, 1), of(0, 0)]
+    );
+    assert_eq!(
+        sides[&(Side::Majority, "n3")],
+        [of(0, 0), of(0, 1), of(1, 1)]
+    );
+    assert_eq!(
+        figures
+            .iter()
+            .map(|period| period.new_leader)
+            .collect::<Vec<_>>(),
+        [None, Some(("n2", 800 * MS)), None]
+    );
+    assert_eq!(
+        figures
+            .iter()
+            .map(|period| period.recovery)
+            .collect::<Vec<_>>(),
+        [None, None, Some(400 * MS)]
+    );
+
+    let causes: Vec<_> = stats::causes(&run.history)
+        .iter()
+        .map(|cause| (cause.error, cause.fail, cause.info))
+        .collect();
+    assert_eq!(causes, [("no leader", 1, 0), ("timeout", 0, 1)]);
+}
+
+#[test]
+fn a_node_that_never_writes_again_has_not_recovered() {
+    let mut story = Story::partition(json!(1), json!(2));
+    story.op(
+        2,
+        [3300, 3301],
+        "write",
+        json!(10),
+        json!({"key": "b", "type": "fail", "error": "no leader"}),
+    );
+    let run = story.run();
+    let figures = stats::period_stats(&run.history, &[], &stats::periods(&run.history), &[]);
+    assert_eq!(figures[2].recovery, None);
+}
+
+#[test]
+fn two_leaders_at_once_are_found_and_a_clean_handover_is_not() {
+    let story = Story::partition(json!(1), json!(2));
+    let rivalries = stats::rivalries(&story.beliefs);
+    assert_eq!(
+        rivalries
+            .iter()
+            .map(|rivalry| rivalry.during.clone())
+            .collect::<Vec<_>>(),
+        vec![1800 * MS..2400 * MS; 1]
+    );
+    assert_eq!(stats::leaderless(&story.beliefs, &(0..4000 * MS)), 0);
+
+    let mut clean = Story::default();
+    clean.believe(0, "n1", Some("n1"), None);
+    clean.believe(100, "n1", None, None);
+    clean.believe(350, "n2", Some("n2"), None);
+    assert_eq!(stats::rivalries(&clean.beliefs), []);
+    assert_eq!(
+        stats::leaderless(&clean.beliefs, &(150 * MS..4000 * MS)),
+        200 * MS
+    );
+    assert_eq!(stats::elections(&clean.beliefs), 1);
+}
+
+#[test]
+fn a_deposed_leader_that_wakes_is_no_election() {
+    for term in [Some, |_| None] {
+        let mut story = Story::default();
+        story.believe(0, "n1", Some("n1"), term(2));
+        story.believe(100, "n1", None, None);
+        story.beliefs[1].answers = false;
+        story.believe(200, "n2", Some("n2"), term(3));
+        story.believe(300, "n1", Some("n1"), term(2));
+        assert_eq!(stats::elections(&story.beliefs), 1);
+        assert_eq!(stats::elections(&story.beliefs[..2]), 0);
+    }
+}
+
+#[test]
+fn jepsen_notes_become_periods() {
+    let mut story = Story::default();
+    story.op(0, [0, 1], "write", json!(1), json!({}));
+    let grudge = json!(["isolated", {"n1": ["n2", "n3"], "n2": ["n1"], "n3": ["n1"]}]);
+    for (time, f, result) in [
+        (10, "start-partition", grudge),
+        (20, "kill", json!("n2")),
+        (30, "start", json!("n2")),
+        (40, "stop-partition", json!("healed")),
+    ] {
+        story.note(time, f, Value::Null);
+        story.note(time + 1, f, result);
+    }
+    let run = story.run();
+    let periods = stats::periods(&run.history);
+    let shape: Vec<_> = periods
+        .iter()
+        .map(|period| (period.time.unwrap() / MS, period.faults.active.len()))
+        .collect();
+    assert_eq!(shape, [(0, 0), (10, 1), (20, 2), (30, 1), (40, 0)]);
+    let nodes = stats::nodes(&run, &periods);
+    assert_eq!(
+        ["n1", "n2"].map(|node| periods[1].side(node, &nodes)),
+        [Side::Minority, Side::Majority]
+    );
+}
+
+#[test]
+fn a_share_rounds_to_all_or_none_only_when_it_is() {
+    let percents = [
+        of(0, 0),
+        of(0, 9),
+        of(1, 100_000),
+        of(99_999, 100_000),
+        of(9, 9),
+    ]
+    .map(|share| share.percent());
+    assert_eq!(
+        percents,
+        [None, Some(0.0), Some(0.1), Some(99.9), Some(100.0)]
+    );
+}

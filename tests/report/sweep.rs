@@ -1,0 +1,141 @@
+//! Sweeps of real clusters, with physics as the control.
+
+use serde_json::Value;
+
+use crate::page::browse;
+use crate::support::{Place, database};
+
+fn sweep(options: &str) -> String {
+    format!(
+        "sweep --bin {} --out sweep {options}",
+        database("etcd-3.4.23")
+    )
+}
+
+#[test]
+fn a_write_costs_two_delays_through_the_leader_and_four_through_a_follower() {
+    // Long beside the noise of a busy machine, and short beside the election timeout.
+    const DELAY: f64 = 150.0;
+    let place = Place::new();
+    let options = "--delay 0ms,150ms --nodes 3 --reads stale --mix 1:1:0 --rate 60 --time 2s --warmup 1s --election-timeout 2s --json";
+    let ended = place.netsplit(&sweep(options));
+    // Such reads are stale under delay, and the sweep checks every run.
+    let findings = ended.exits(1).json();
+    let [near, far] = &findings["points"].as_array().unwrap()[..] else {
+        panic!("{findings}")
+    };
+    assert_eq!(
+        (far["delay_ms"].as_f64(), far["verdict"].as_str()),
+        (Some(DELAY), Some("invalid"))
+    );
+
+    for (kind, figure, delays) in [
+        ("write", "leader_p50_ms", 2.0),
+        ("write", "follower_p50_ms", 4.0),
+        ("read", "p50_ms", 0.0),
+    ] {
+        let cost = far[kind][figure].as_f64().unwrap() - near[kind][figure].as_f64().unwrap();
+        assert!(
+            (cost / DELAY - delays).abs() < 0.5,
+            "{kind} {figure} cost {cost} ms more"
+        );
+    }
+    assert_eq!(
+        (
+            &findings["method"]["open_loop"],
+            &far["elections"],
+            &far["unsent"]
+        ),
+        (&true.into(), &0.into(), &0.into())
+    );
+    assert!(
+        (far["throughput"].as_f64().unwrap() - 60.0).abs() <= 1.0,
+        "the warm-up is left out: {far}"
+    );
+
+    let mut csv = csv::Reader::from_path(place.path("sweep/sweep.csv")).unwrap();
+    let rows: Vec<std::collections::HashMap<String, String>> =
+        csv.deserialize().map(Result::unwrap).collect();
+    assert_eq!(
+        rows[1]["write_p99_ms"].parse().ok(),
+        far["write"]["p99_ms"].as_f64()
+    );
+    assert_eq!(
+        (rows.len(), &*rows[1]["elections"], &*rows[1]["verdict"]),
+        (2, "0", "invalid")
+    );
+
+    let (mut browser, _turn) = browse(&place.path("sweep/report.html"));
+    assert_eq!(browser.texts(".chart svg").len(), 6);
+    assert_eq!(browser.texts("#overview tbody th"), ["0", "150"]);
+    assert_eq!(browser.complaints(), [] as [Value; 0]);
+}
+
+#[test]
+fn timeouts_are_counted_and_a_load_that_falls_behind_is_flagged() {
+    let place = Place::new();
+    let options = "--delay 200ms --links clients --nodes 1 --clients 1 --rate 20 --timeout 300ms --time 1s --warmup 0s --repeat 2";
+    place
+        .netsplit(&sweep(options))
+        .exits(2)
+        .says("never sent")
+        .says("median of 2 runs")
+        .says("ever succeeded");
+    let findings: Value = serde_json::from_str(&place.read("sweep/sweep.json")).unwrap();
+    let point = &findings["points"][0];
+    assert_eq!(
+        (
+            point["runs"].as_array().unwrap().len(),
+            point["throughput"].as_f64()
+        ),
+        (2, Some(0.0))
+    );
+    let slowest = ["read", "write", "cas"]
+        .map(|kind| point[kind]["p99_ms"].as_f64().unwrap_or(0.0))
+        .into_iter()
+        .fold(0.0, f64::max);
+    assert!(
+        slowest > 500.0,
+        "a request that was held up is charged for its wait: {point}"
+    );
+}
+
+#[test]
+fn a_plan_sets_the_scene_and_its_election_is_counted() {
+    let place = Place::new();
+    place.write(
+        "scene.plan",
+        "set nodes 3\nlet old = leader\nkill old\nwait new-leader\n",
+    );
+    let findings = place
+        .netsplit(&sweep(
+            "--plan scene.plan --delay 1ms --links follower --time 500ms --warmup 0s --json",
+        ))
+        .exits(0)
+        .json();
+    assert!(
+        findings["points"][0]["elections"].as_u64().unwrap() >= 1,
+        "{findings}"
+    );
+}
+
+#[test]
+fn mistakes_are_refused_before_any_run() {
+    let place = Place::new();
+    for (options, cause) in [
+        ("", "--delay"),
+        ("--delay 5", "not a duration"),
+        ("--loss 0.1", "not a share"),
+        ("--delay 5ms,5ms", "listed twice"),
+        ("--delay 5ms,2m", "at most 60s"),
+        ("--delay 5ms --links n9", "n9"),
+        ("--delay 5ms --nodes 1", "touches no link"),
+        ("--delay 5ms --faults kill", "leave out --faults"),
+        ("--delay 5ms --plan read-index-retry", "only sets the scene"),
+        ("--election-timeout 1s,1ms", "from 10ms"),
+        ("--delay 5ms --plan three-regions --links mars", "mars"),
+    ] {
+        place.netsplit(&sweep(options)).exits(254).says(cause);
+        assert!(!place.path("sweep").exists(), "{options}");
+    }
+}
