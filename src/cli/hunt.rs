@@ -116,7 +116,7 @@ impl Hunt {
     }
 }
 
-fn default_jobs(nodes: usize) -> usize {
+pub(super) fn default_jobs(nodes: usize) -> usize {
     let by_cores = std::thread::available_parallelism().map_or(1, usize::from) * LABS_PER_CORE * 5
         / nodes.max(5);
     let by_memory =

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
-use nix::sys::sysinfo::sysinfo;
 
+use super::hunt::default_jobs;
 use super::output::tell;
 use super::overview::{publish, repeating_command};
 use super::run::Output;
@@ -12,9 +12,6 @@ use super::{Exit, runtime};
 use crate::campaign::{matrix, survey};
 use crate::run::{BadInput, Options};
 use crate::store::Folder;
-
-/// Over twice what a node and its data take, since other programs need memory too.
-const BYTES_PER_NODE: u64 = 400_000_000;
 
 /// Run each read tier against each kind of fault, and show which guarantees held
 ///
@@ -34,7 +31,7 @@ const BYTES_PER_NODE: u64 = 400_000_000;
 pub struct Matrix {
     #[command(flatten)]
     output: Output,
-    /// Labs to run at once [default: two for each core, as memory allows]
+    /// Labs to run at once [default: as many as the cores and memory allow]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=64))]
     jobs: Option<usize>,
     #[command(flatten)]
@@ -48,7 +45,7 @@ impl Matrix {
             let (settings, subject) = survey(isolation, &self.options).await?;
             let matrix = matrix::Matrix::prepare(&settings, &subject).map_err(BadInput)?;
             let folder = Folder::create(out.as_deref(), "matrix").map_err(BadInput)?;
-            let jobs = self.jobs.unwrap_or_else(|| usual_jobs(settings.nodes));
+            let jobs = self.jobs.unwrap_or_else(|| default_jobs(settings.nodes));
             tell(
                 json,
                 format_args!(
@@ -79,12 +76,4 @@ impl Matrix {
             .unless_interrupted(interrupt.is_cancelled()))
         })
     }
-}
-
-fn usual_jobs(nodes: usize) -> usize {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let fit = sysinfo().map_or(1, |machine| {
-        machine.ram_total() / (BYTES_PER_NODE * nodes as u64)
-    });
-    (2 * cores).min(fit as usize).max(1)
 }

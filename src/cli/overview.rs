@@ -7,7 +7,6 @@ use serde::Serialize;
 
 use super::Exit;
 use super::output::{say, say_json, warn};
-use crate::check::Verdict;
 use crate::report::Overview;
 use crate::run::command_line;
 use crate::store::{Folder, REPORT};
@@ -66,10 +65,5 @@ pub fn publish(
     failures
         .iter()
         .for_each(|failure| warn(format_args!("netsplit: {failure}")));
-    match overview.verdict {
-        Verdict::Invalid => Exit::Violation,
-        _ if !failures.is_empty() => Exit::Failed,
-        Verdict::Unknown => Exit::Unknown,
-        Verdict::Valid => Exit::Valid,
-    }
+    Exit::of(overview.verdict, !failures.is_empty())
 }

@@ -111,7 +111,7 @@ fn zoom_filters_and_hover_work() {
     for (filter, value, left) in [
         (
             "key",
-            "\"b\"",
+            "b",
             &["write 7", "read → 7", "write 8", "write 9", "cas 5 → 6"][..],
         ),
         ("process", "1", &["read → 7", "write 2", "write 3"]),

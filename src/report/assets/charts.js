@@ -18,7 +18,7 @@ Panel.add("faults", faultRows * faultHeight, (panel) => {
 });
 
 const marks = {
-  ok: (pen, x, y) => pen.fillRect(x - 1.25, y - 1.25, 2.5, 2.5),
+  ok: (pen, x, y, size) => pen.fillRect(x - size / 2, y - size / 2, size, size),
   fail: (pen, x, y) => stroke(pen, [[x - 2.5, y - 2.5], [x + 2.5, y + 2.5], null, [x + 2.5, y - 2.5], [x - 2.5, y + 2.5]]),
   info: (pen, x, y) => stroke(pen, [[x, y - 4], [x + 4, y + 3], [x - 4, y + 3], [x, y - 4]]),
 };
@@ -41,11 +41,12 @@ Panel.add("latency", 230, (panel) => {
   const y = (ms) => (panel.height * (high - Math.log10(ms))) / (high - low);
   for (let decade = Math.ceil(low); decade <= high; decade++) panel.gridLine(duration(10 ** decade), y(10 ** decade));
   const visible = timedOperations.filter((op) => op.start >= view.from && op.start <= view.to);
-  const alpha = Math.max(0.25, Math.min(0.9, 1200 / visible.length));
+  const alpha = Math.max(0.25, Math.min(0.9, 800 / visible.length));
+  const size = visible.length < 300 ? 4 : 2.5;
   for (const op of visible) {
     const [left, top] = [panel.x(op.start), y(op.latency)];
     panel.use(op.f, op.outcome === "info" ? 1 : alpha);
-    marks[op.outcome](pen, left, top);
+    marks[op.outcome](pen, left, top, size);
     panel.target([left, 0], top, 0, describe, op);
   }
   pen.save();

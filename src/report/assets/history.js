@@ -17,7 +17,8 @@ for (const filter of filters) {
 
 painters.push(() => {
   const wanted = filters.map((filter) => [filter.dataset.filter, filter.value.trim()]).filter(([, value]) => value);
-  shown = operations.filter((op) => inView(op) && wanted.every(([field, value]) => String(op[field]).trim() === value));
+  // A key that is a string may be typed without its quotes.
+  shown = operations.filter((op) => inView(op) && wanted.every(([field, value]) => [value, `"${value}"`].includes(String(op[field]).trim())));
   tableRows = PAGE_ROWS;
   fillTable();
 });
@@ -38,9 +39,9 @@ function lanes() {
 Panel.add("lanes", 260, (panel) => {
   const { pen } = panel;
   const [lives, rows] = lanes();
-  const height = Math.min(40, panel.height / rows);
+  const height = Math.min(52, panel.height / rows);
   for (const [row, sharers] of Map.groupBy(lives.values(), (life) => life.row)) {
-    const label = sharers.length > 1 ? `${sharers[0].process}, ${sharers[1].process}, …` : `process ${sharers[0].process}`;
+    const label = `process ${sharers[0].process}${sharers.length > 1 ? ", …" : ""}`;
     if (height >= 11) panel.label(label, (row + 0.5) * height);
   }
   for (const op of shown) {

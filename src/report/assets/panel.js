@@ -1,6 +1,6 @@
 // A canvas on the shared time axis: its grid, its drawing tools, and its mouse.
 
-const GUTTER = 76;
+const GUTTER = 84;
 const AXIS = 20;
 const tooltip = document.getElementById("tooltip");
 

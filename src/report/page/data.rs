@@ -15,7 +15,9 @@ const MOST_OPERATIONS: usize = 40_000;
 const MOST_SPANS: usize = 5000;
 const MOST_BYTES: usize = 7_000_000;
 const MOST_SLICES: usize = 200;
-const OPERATIONS_PER_SLICE: usize = 25;
+const OPERATIONS_PER_SLICE: usize = 75;
+/// With fewer, the lines would only join the marks.
+const FEWEST_FOR_QUANTILES: u64 = 5;
 
 /// The script's input, and what it lacks.
 pub(super) struct Payload {
@@ -156,7 +158,7 @@ fn slices(Context { run, clock, .. }: &Context) -> Vec<Slice> {
     if !clock.timed {
         return Vec::new();
     }
-    let count = (ops.len() / OPERATIONS_PER_SLICE).clamp(20, MOST_SLICES);
+    let count = (ops.len() / OPERATIONS_PER_SLICE).clamp(40, MOST_SLICES);
     let width = clock.end / count as f64;
     let slice_of = |place: f64| ((place / width) as usize).min(count - 1);
     let mut begun = vec![Vec::new(); count];
@@ -173,6 +175,7 @@ fn slices(Context { run, clock, .. }: &Context) -> Vec<Slice> {
             .into_iter()
             .zip(Summary::by_function(&run.history, ops));
         let latency = summaries
+            .filter(|(_, summary)| summary.served + summary.timeouts >= FEWEST_FOR_QUANTILES)
             .filter_map(|(f, summary)| summary.latency.map(|q| (f, [q.p50, q.p99])))
             .collect();
         Slice {

@@ -7,8 +7,10 @@ use super::{Answer, Availability, Period, Side};
 use crate::history::{Function, History, Operation};
 use crate::store::Belief;
 
-/// A request that has waited this long when its period ends was stalled, not merely in flight.
+/// A request that has waited this long when its node changes sides was stalled, not merely in flight.
 const STALL_NS: u64 = 250_000_000;
+/// An operation that never completes crosses every later period, and its own outcome judges it as well.
+const MOST_CROSSED: usize = 64;
 
 /// The figures of one [`Period`].
 #[derive(Clone, Debug, Default)]
@@ -40,7 +42,13 @@ pub fn period_stats<'a>(
         let mut figures = PeriodStats::default();
         let mut first_writes = BTreeMap::new();
         for op in ops {
-            let Some(served) = was_served(history, op, next) else {
+            let side = |period: &Period| period.side(history.node(op).unwrap_or_default(), nodes);
+            let mut crossed = periods[at + 1..]
+                .iter()
+                .take_while(|later| later.position < op.ret)
+                .take(MOST_CROSSED);
+            let change = crossed.find(|later| side(later) != side(period));
+            let Some(served) = was_served(history, op, change) else {
                 continue;
             };
             let tally = Availability {
@@ -97,15 +105,20 @@ pub fn period_stats<'a>(
     stats
 }
 
-/// Whether `op` was served before `next` began. `None` if it was merely in flight then.
-fn was_served(history: &History, op: &Operation, next: Option<&Period>) -> Option<bool> {
-    match next.filter(|next| op.ret > next.position) {
-        None => Some(Answer::of(history, op) == Answer::Served),
-        Some(next) => match next.time.zip(op.time()) {
-            Some((end, start)) => (end.saturating_sub(start) >= STALL_NS).then_some(false),
-            None => (Answer::of(history, op) != Answer::Served).then_some(false),
-        },
-    }
+/// Whether `op` was served before the `change` that put its node on another side, if one came while
+/// it was open. `None` if it was merely in flight then.
+fn was_served(history: &History, op: &Operation, change: Option<&Period>) -> Option<bool> {
+    let served = Answer::of(history, op) == Answer::Served;
+    let Some(change) = change else {
+        return Some(served);
+    };
+    let waited = change
+        .time
+        .zip(op.time())
+        .map(|(end, start)| end.saturating_sub(start));
+    waited
+        .map_or(!served, |waited| waited >= STALL_NS)
+        .then_some(false)
 }
 
 /// Availability by function over all periods, for each side that a node was on when it was asked.
