@@ -1,7 +1,8 @@
 //! Leaving the host's namespaces.
 
+use std::ffi::CString;
 use std::io::{PipeWriter, Write};
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, fs};
@@ -35,9 +36,10 @@ impl Isolation {
         Ok(())
     }
 
-    /// Has a folder removed once every process of the lab has ended. There can be only one.
+    /// Has a folder removed once every process of the lab has ended.
     pub fn remove_at_exit(&self, folder: &Path) -> Result<()> {
-        Ok((&self.leftovers).write_all(folder.as_os_str().as_bytes())?)
+        let folder = CString::new(std::path::absolute(folder)?.into_os_string().into_vec())?;
+        Ok((&self.leftovers).write_all(folder.as_bytes_with_nul())?)
     }
 }
 

@@ -4,7 +4,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 
@@ -85,9 +85,9 @@ fn wait_for_init(init: Pid, watched: &SigSet, mut to_init: &PipeWriter) -> Resul
 }
 
 impl Init {
-    /// Returns only in the runner, with a pipe on which it may name a folder to remove at the end.
+    /// Returns only in the runner, with a pipe on which it may name folders to remove at the end.
     pub fn fork_runner(self) -> Result<PipeWriter> {
-        let (mut leftovers, to_init) = io::pipe()?;
+        let (leftovers, to_init) = io::pipe()?;
         // SAFETY: there is still only one thread.
         let ForkResult::Parent { child } = unsafe { fork() }.context("cannot fork")? else {
             self.original_mask.thread_set_mask()?;
@@ -98,8 +98,7 @@ impl Init {
         // From PID 1 this reaches the lab's processes and no others.
         let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
         while waitpid(None, None) != Err(Errno::ECHILD) {}
-        let mut folder = Vec::new();
-        if leftovers.read_to_end(&mut folder).is_ok_and(|len| len > 0) {
+        for folder in BufReader::new(leftovers).split(0).map_while(io::Result::ok) {
             let _ = fs::remove_dir_all(OsStr::from_bytes(&folder));
         }
         exit(code)

@@ -360,3 +360,20 @@ pub fn a_full_disk_is_noticed() {
         },
     );
 }
+
+pub fn each_named_folder_is_removed_at_exit() {
+    if let Some(parent) = env::var_os(DATA_DIR) {
+        env::set_current_dir(parent).unwrap();
+        let isolation = lab::isolate().unwrap();
+        for name in ["a", "b"] {
+            isolation.remove_at_exit(name.as_ref()).unwrap();
+        }
+        return;
+    }
+    let parent = tempfile::tempdir().unwrap();
+    let folders = ["a", "b", "ab"].map(|name| parent.path().join(name));
+    folders.iter().try_for_each(fs::create_dir).unwrap();
+    let mut run = subject(&env::var(ROLE).unwrap());
+    stdout_of(run.env(DATA_DIR, parent.path()).output().unwrap());
+    assert_eq!(folders.map(|folder| folder.exists()), [false, false, true]);
+}

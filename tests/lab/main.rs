@@ -61,6 +61,7 @@ fn tests() -> Vec<Role> {
         each_signal_arrives_once,
         a_refusal_says_what_to_type,
         a_full_disk_is_noticed,
+        each_named_folder_is_removed_at_exit,
     ));
     tests.extend(roles!(processes: pause_resume_and_kill_reach_the_whole_group));
     tests
