@@ -110,7 +110,7 @@ fn requiring(register: &Register, core: &[u32]) -> Register {
 }
 
 fn still_invalid(register: &Register, core: &[u32], budget: &mut Budget) -> Option<Register> {
-    budget.spend(10 * register.ops.len()).ok()?;
+    budget.spend(3 * register.ops.len()).ok()?;
     let relaxed = requiring(register, core);
     let decision = budget.within(SHRINK_ATTEMPT, |budget| decide(&relaxed, budget));
     matches!(decision, Ok(Decision::Invalid(_))).then_some(relaxed)

@@ -167,7 +167,8 @@ impl Checker<'_> {
         }
         if let Some((key, refutation)) = first {
             let unused = AtomicU64::new(0);
-            let mut budget = Budget::new(self.deadline, self.options.memory, &unused);
+            // Shrinking has a short allowance of its own, and a witness is worth a late finish.
+            let mut budget = Budget::new(None, self.options.memory, &unused);
             let violation = explain::violation(key, refutation, all_earliest, &mut budget);
             analysis.witness = Some(violation.steps.iter().map(|step| step.index).collect());
             analysis.violation = Some(violation);

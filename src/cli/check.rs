@@ -1,14 +1,17 @@
 //! `netsplit check`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Args;
+use serde_json::Value;
 
 use super::Exit;
-use super::output::{say, say_json, warn};
-use crate::history::{self, ReadOptions};
+use super::output::{progress_line, say, say_json, warn};
+use crate::check::{self, Progress};
+use crate::history::{self, History, ReadOptions};
 use crate::report::terminal::summary;
 use crate::run::{BadInput, positive_duration};
 use crate::store::StoredRun;
@@ -17,35 +20,71 @@ use crate::store::StoredRun;
 #[derive(Args)]
 #[command(after_help = "Examples:
   netsplit check store/latest
-  netsplit check history.edn --json")]
+  netsplit check history.edn --json
+  netsplit check jepsen.log --initial 0")]
 pub struct Check {
-    /// A history, a run folder, or - for standard input
-    #[arg(value_name = "FILE|DIR|-")]
-    input: PathBuf,
+    #[command(flatten)]
+    input: Input,
+    /// What each register holds at first
+    #[arg(long, value_name = "JSON", default_value = "null", value_parser = json_value, allow_negative_numbers = true)]
+    initial: Value,
     /// Give up, with the verdict unknown, after this long
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = positive_duration)]
     timeout: Duration,
+    /// Give up, with the verdict unknown, when the search needs more memory than this
+    #[arg(long, value_name = "MIB", default_value_t = 1024, value_parser = clap::value_parser!(u32).range(1..))]
+    memory: u32,
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
 }
 
+/// Where a history is, and how to read it.
+#[derive(Args)]
+pub struct Input {
+    /// A history, a run folder, or - for standard input
+    #[arg(value_name = "FILE|DIR|-")]
+    path: PathBuf,
+    /// Values are [key value] pairs [default: recognised from the file]
+    #[arg(long, conflicts_with = "unkeyed")]
+    keyed: bool,
+    /// Values belong to one register, even if they are pairs
+    #[arg(long)]
+    unkeyed: bool,
+}
+
+impl Input {
+    fn options(&self) -> ReadOptions {
+        ReadOptions {
+            keyed: (self.keyed || self.unkeyed).then_some(self.keyed),
+        }
+    }
+
+    fn is_stdin(&self) -> bool {
+        self.path == Path::new("-")
+    }
+
+    pub fn read(&self) -> Result<History> {
+        if self.is_stdin() {
+            return history::read(std::io::stdin().lock(), &self.options())
+                .context("cannot read standard input");
+        }
+        history::read_path(&self.path, &self.options())
+            .with_context(|| format!("cannot read {}", self.path.display()))
+    }
+}
+
+/// A value as JSON, or as the `nil` that witnesses print.
+pub fn json_value(text: &str) -> Result<Value, &'static str> {
+    let json = if text == "nil" { "null" } else { text };
+    serde_json::from_str(json).map_err(|_| "expected JSON, such as 0, null or '\"text\"'")
+}
+
 impl Check {
     pub fn execute(self) -> Result<Exit> {
-        let reading = ReadOptions::default();
-        let checking = crate::check::Options {
-            timeout: self.timeout,
-            ..Default::default()
-        };
-        let stored = if self.input.as_os_str() == "-" {
-            let history = history::read(std::io::stdin().lock(), &reading).map_err(Into::into);
-            history.map(|history| StoredRun::bare(history, &checking))
-        } else {
-            StoredRun::open(&self.input, &reading, &checking)
-        };
         let StoredRun {
             history, results, ..
-        } = stored.map_err(BadInput)?;
+        } = self.judge().map_err(BadInput)?;
         history.warnings().iter().for_each(warn);
         if self.json {
             say_json(&results)
@@ -53,5 +92,22 @@ impl Check {
             say(summary(&results))
         }?;
         Ok(Exit::from(&results))
+    }
+
+    fn judge(&self) -> Result<StoredRun> {
+        let line = progress_line();
+        let show = move |Progress { done, total }| {
+            line.set_message(format!("checked {done} of {total} operations"))
+        };
+        let checking = check::Options {
+            initial: self.initial.clone(),
+            timeout: self.timeout,
+            memory: (self.memory as usize).saturating_mul(1 << 20),
+            progress: Some(Arc::new(show)),
+        };
+        if !self.input.is_stdin() && self.input.path.is_dir() {
+            return StoredRun::open(&self.input.path, &self.input.options(), &checking);
+        }
+        Ok(StoredRun::bare(self.input.read()?, &checking))
     }
 }

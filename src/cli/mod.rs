@@ -2,6 +2,7 @@
 
 mod check;
 mod doctor;
+mod export;
 mod hunt;
 mod lab;
 mod manual;
@@ -32,6 +33,7 @@ enum Command {
     Check(check::Check),
     Hunt(hunt::Hunt),
     Report(report::Report),
+    Export(export::Export),
     Replay(replay::Replay),
     Sweep(sweep::Sweep),
     Matrix(matrix::Matrix),
@@ -116,6 +118,7 @@ pub fn main() -> Result<Exit> {
         Command::Check(command) => command.execute(),
         Command::Hunt(command) => command.execute(),
         Command::Report(command) => command.execute(),
+        Command::Export(command) => command.execute(),
         Command::Replay(command) => command.execute(),
         Command::Sweep(command) => command.execute(),
         Command::Matrix(command) => command.execute(),

@@ -48,12 +48,16 @@ pub(super) struct Entry<'a> {
     pub due: Option<u64>,
 }
 
+#[inline]
 fn named<T: Copy>(name: &str, choices: &[(&str, T)]) -> Option<T> {
-    let name = name.strip_prefix(':').unwrap_or(name);
-    choices
-        .iter()
-        .find(|choice| choice.0.eq_ignore_ascii_case(name))
-        .map(|choice| choice.1)
+    let exact = choices.iter().find(|choice| choice.0 == name);
+    let loose = || {
+        let name = name.trim_ascii().trim_start_matches(':');
+        choices
+            .iter()
+            .find(|choice| choice.0.eq_ignore_ascii_case(name))
+    };
+    exact.or_else(loose).map(|choice| choice.1)
 }
 
 pub(super) fn process_named(name: &str) -> Option<Process> {

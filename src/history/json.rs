@@ -2,38 +2,77 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::fmt;
 
 use clojure_reader::edn::Edn;
+use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::builder::{Entry, parse_function, parse_process, parse_type};
 use super::values::{Argument, MAX_DEPTH, ValueId, Values, canonical_number};
-use super::{Builder, EventError, Process};
+use super::{Builder, EventError, Process, plain};
 
-/// Fields stay text until they are needed, which is fast and rounds no number.
-#[derive(Deserialize)]
-#[serde(expecting = "an event")]
+/// An event's fields stay text until they are needed, which is fast and rounds no number.
+#[derive(Default)]
 struct Fields<'a> {
-    #[serde(borrow)]
-    process: &'a RawValue,
-    #[serde(rename = "type")]
-    kind: &'a RawValue,
-    f: &'a RawValue,
-    #[serde(default, deserialize_with = "even_null")]
-    value: Option<&'a RawValue>,
-    index: Option<u64>,
-    time: Option<&'a RawValue>,
-    key: Option<&'a RawValue>,
-    node: Option<&'a RawValue>,
-    revision: Option<&'a RawValue>,
-    error: Option<&'a RawValue>,
-    due: Option<&'a RawValue>,
+    process: Option<&'a str>,
+    kind: Option<&'a str>,
+    f: Option<&'a str>,
+    value: Option<&'a str>,
+    index: Option<&'a str>,
+    time: Option<&'a str>,
+    key: Option<&'a str>,
+    node: Option<&'a str>,
+    revision: Option<&'a str>,
+    error: Option<&'a str>,
+    due: Option<&'a str>,
 }
 
-fn even_null<'a, D: Deserializer<'a>>(deserializer: D) -> Result<Option<&'a RawValue>, D::Error> {
-    Deserialize::deserialize(deserializer).map(Some)
+impl<'a> Fields<'a> {
+    /// `None` if the field was already set.
+    fn set(&mut self, name: &str, json: &'a str) -> Option<()> {
+        let field = match name {
+            "value" => &mut self.value,
+            _ if json == "null" => return Some(()),
+            "process" => &mut self.process,
+            "type" => &mut self.kind,
+            "f" => &mut self.f,
+            "index" => &mut self.index,
+            "time" => &mut self.time,
+            "key" => &mut self.key,
+            "node" => &mut self.node,
+            "revision" => &mut self.revision,
+            "error" => &mut self.error,
+            "due" => &mut self.due,
+            _ => return Some(()),
+        };
+        field.replace(json).is_none().then_some(())
+    }
+}
+
+impl<'a> Visitor<'a> for Fields<'a> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an event")
+    }
+
+    fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<Self, M::Error> {
+        while let Some((name, value)) = map.next_entry::<&RawValue, &RawValue>()? {
+            let repeated = || M::Error::custom(format!("{name} appears twice"));
+            self.set(&label(name.get()), value.get())
+                .ok_or_else(repeated)?;
+        }
+        Ok(self)
+    }
+}
+
+impl<'a> Deserialize<'a> for Fields<'a> {
+    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Fields::default())
+    }
 }
 
 impl EventError {
@@ -51,6 +90,10 @@ impl EventError {
 }
 
 pub(super) fn read_event(text: &str, builder: &mut Builder) -> Result<Option<usize>, EventError> {
+    let mut fields = Fields::default();
+    if let Some(length) = plain::object(text, |name, json| fields.set(name, json)) {
+        return add(&fields, builder).map(|()| Some(length));
+    }
     if !text.starts_with('{') {
         return Err(EventError::not_a(
             "a JSON object",
@@ -58,51 +101,46 @@ pub(super) fn read_event(text: &str, builder: &mut Builder) -> Result<Option<usi
         ));
     }
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Fields>();
-    let fields = match stream.next() {
-        Some(Ok(fields)) => fields,
-        Some(Err(error)) if !error.is_eof() && !ends_early(text) => {
-            return Err(EventError::json(error));
-        }
-        _ => return Ok(None),
-    };
-    let (index, time) = (fields.index, fields.time.and_then(number));
-    match parse_process(&label(fields.process))? {
-        Process::Nemesis => {
-            let value = fields
-                .value
-                .map_or(Ok(Value::Null), |raw| serde_json::from_str(raw.get()));
-            builder.note(
-                index,
-                time,
-                &label(fields.f),
-                value.map_err(EventError::json)?,
-            )?;
-        }
-        Process::Client(process) => {
-            let values = builder.values();
-            let entry = Entry {
-                index,
-                time,
-                process,
-                kind: parse_type(&label(fields.kind))?,
-                function: parse_function(&label(fields.f))?,
-                value: fields
-                    .value
-                    .map(|raw| argument(values, raw.get(), 0))
-                    .transpose()?,
-                key: fields
-                    .key
-                    .map(|raw| intern(values, raw.get(), 0))
-                    .transpose()?,
-                node: fields.node.map(label),
-                revision: fields.revision.and_then(number),
-                error: fields.error.map(label),
-                due: fields.due.and_then(number),
-            };
-            builder.add(&entry)?;
-        }
+    match stream.next() {
+        Some(Ok(fields)) => add(&fields, builder).map(|()| Some(stream.byte_offset())),
+        Some(Err(error)) if !error.is_eof() && !ends_early(text) => Err(EventError::json(error)),
+        _ => Ok(None),
     }
-    Ok(Some(stream.byte_offset()))
+}
+
+fn add(fields: &Fields, builder: &mut Builder) -> Result<(), EventError> {
+    let index = |json| number(json).ok_or_else(|| EventError::not_a("an index", json));
+    let (index, time) = (
+        fields.index.map(index).transpose()?,
+        fields.time.and_then(number),
+    );
+    let f = required(fields.f, "f")?;
+    let Process::Client(process) = parse_process(&required(fields.process, "process")?)? else {
+        let value = fields.value.map_or(Ok(Value::Null), serde_json::from_str);
+        return builder.note(index, time, &f, value.map_err(EventError::json)?);
+    };
+    let values = builder.values();
+    let entry = Entry {
+        index,
+        time,
+        process,
+        kind: parse_type(&required(fields.kind, "type")?)?,
+        function: parse_function(&f)?,
+        value: fields
+            .value
+            .map(|json| argument(values, json, 0))
+            .transpose()?,
+        key: fields.key.map(|json| intern(values, json, 0)).transpose()?,
+        node: fields.node.map(label),
+        revision: fields.revision.and_then(number),
+        error: fields.error.map(label),
+        due: fields.due.and_then(number),
+    };
+    builder.add(&entry).map(drop)
+}
+
+fn required<'a>(field: Option<&'a str>, name: &str) -> Result<Cow<'a, str>, EventError> {
+    field.map(label).ok_or_else(|| EventError::missing(name))
 }
 
 /// Whether the text is one line that stops before any object closes. A cut inside a string or
@@ -111,16 +149,16 @@ fn ends_early(text: &str) -> bool {
     !text.contains('}') && !text.trim_end().contains('\n')
 }
 
-fn number(raw: &RawValue) -> Option<u64> {
-    raw.get()
-        .parse()
-        .ok()
-        .or_else(|| canonical_number(&label(raw)).parse().ok())
+fn number(json: &str) -> Option<u64> {
+    json.parse().ok().or_else(|| {
+        let text = label(json);
+        text.parse::<f64>().ok()?;
+        canonical_number(&text).parse().ok()
+    })
 }
 
 /// A string's content, or anything else as it was written.
-fn label(raw: &RawValue) -> Cow<'_, str> {
-    let text = raw.get();
+fn label(text: &str) -> Cow<'_, str> {
     match text
         .strip_prefix('"')
         .and_then(|text| text.strip_suffix('"'))
@@ -142,12 +180,29 @@ fn intern(values: &mut Values, json: &str, depth: usize) -> Result<ValueId, Even
     argument(values, json, depth).map(|argument| values.whole(argument))
 }
 
-fn argument(values: &mut Values, json: &str, depth: usize) -> Result<Argument, EventError> {
+fn small(json: &str) -> Option<ValueId> {
     if json == "null" {
-        return Ok(Argument::One(ValueId::NIL));
+        Some(ValueId::NIL)
+    } else {
+        ValueId::small(json.parse().ok()?)
     }
-    if let Some(id) = json.parse().ok().and_then(ValueId::small) {
-        return Ok(Argument::One(id));
+}
+
+fn small_pair(json: &str) -> Option<Argument> {
+    let inside = json.strip_prefix('[')?.strip_suffix(']')?;
+    let (first, rest) = inside.split_at(inside.bytes().position(|byte| byte == b',')?);
+    Some(Argument::Two(
+        small(first)?,
+        small(rest[1..].trim_ascii_start())?,
+    ))
+}
+
+fn argument(values: &mut Values, json: &str, depth: usize) -> Result<Argument, EventError> {
+    if let Some(argument) = small(json)
+        .map(Argument::One)
+        .or_else(|| small_pair(json).filter(|_| depth < MAX_DEPTH))
+    {
+        return Ok(argument);
     }
     if json.starts_with('[')
         && depth < MAX_DEPTH

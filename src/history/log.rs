@@ -13,8 +13,16 @@ pub(super) fn read(
     source: &mut Source,
     builder: &mut Builder,
 ) -> Result<Option<String>, ReadError> {
+    let mut first_map = None;
     while !source.rest().is_empty() {
         let line = source.line()?;
+        if builder.events == 0
+            && first_map.is_none()
+            && line.trim_start_matches(['[', '(']).starts_with('{')
+        {
+            let problem = "JSON or EDN here follows text that is neither: remove that text";
+            first_map = Some(source.error(EventError(problem.to_owned())));
+        }
         if let Some(words) = find_event(line) {
             let is_last = source.sees_end() && line.len() == source.rest().len();
             match parse(words, builder) {
@@ -31,7 +39,9 @@ pub(super) fn read(
         source.advance(line.len())?;
         source.skip_blank()?;
     }
-    Ok(None)
+    first_map
+        .filter(|_| builder.events == 0)
+        .map_or(Ok(None), Err)
 }
 
 #[derive(Clone, Copy)]

@@ -12,6 +12,7 @@ mod json;
 mod keyed;
 mod log;
 mod operation;
+mod plain;
 mod read;
 mod source;
 mod text;

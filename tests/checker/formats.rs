@@ -59,6 +59,7 @@ fn every_form_gives_the_same_history() {
     let forms = [
         JSONL.to_owned(),
         JSONL.replace("invoke", "INVOKE").replace("\"cas", "\":cas"),
+        JSONL.replacen('{', "{\"index\":0.0,", 1),
         json!(objects).to_string(),
         serde_json::to_string_pretty(&objects).unwrap(),
         EDN.to_owned(),
@@ -243,6 +244,10 @@ fn damage_is_refused_with_its_line() {
             "line 8: the event has no `process`",
         ),
         (format!("[{EDN}] {{}}"), "line 10: text follows the end"),
+        (
+            format!("# a title\n{JSONL}"),
+            "line 2: JSON or EDN here follows text",
+        ),
         (
             LOG.replace(":ok\t:read", ":okk\t:read"),
             "line 7: `:okk` is not invoke",

@@ -2,6 +2,8 @@
 
 mod agreement;
 mod brute;
+#[cfg(feature = "cli")]
+mod commands;
 mod formats;
 mod guarantees;
 mod hostile;

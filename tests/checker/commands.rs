@@ -1,0 +1,92 @@
+//! `netsplit check` and `netsplit export`, through the binary.
+
+use std::io::{Seek, Write};
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+const STALE: &str = "0 :invoke :write 1\n0 :ok :write 1\n0 :invoke :write 2\n0 :ok :write 2\n\
+                     1 :invoke :read nil\n1 :ok :read 1\n";
+const PAIRS: &str = "0 :invoke :write [1 5]\n0 :ok :write [1 5]\n0 :invoke :write [2 6]\n0 :ok :write [2 6]\n\
+                     0 :invoke :read nil\n0 :ok :read [1 5]\n";
+
+/// The exit code, standard output and standard error of a command fed `input`.
+fn netsplit(args: &str, input: &str) -> (i32, String, String) {
+    let mut stdin = tempfile::tempfile().unwrap();
+    stdin.write_all(input.as_bytes()).unwrap();
+    stdin.rewind().unwrap();
+    let output = Command::new(env!("CARGO_BIN_EXE_netsplit"))
+        .args(args.split(' '))
+        .stdin(stdin)
+        .output()
+        .unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    (
+        output.status.code().unwrap(),
+        text(output.stdout),
+        text(output.stderr),
+    )
+}
+
+#[test]
+fn a_violation_exits_1_with_its_proof() {
+    let (code, text, _) = netsplit("check -", STALE);
+    assert!(
+        code == 1 && text.contains("process 1 read 1 (event 4)"),
+        "{text}"
+    );
+    let (code, text, _) = netsplit("check - --json", STALE);
+    let results: Value = text.parse().unwrap();
+    assert_eq!(
+        (code, &results["verdict"], &results["witness"]),
+        (1, &json!("invalid"), &json!([0, 2, 4]))
+    );
+    assert_eq!(results["ops"], json!({"ok": 3, "fail": 0, "info": 0}));
+}
+
+#[test]
+fn options_settle_the_verdict() {
+    let minus_one = "0 :invoke :read nil\n0 :ok :read -1\n";
+    let repeats = STALE.replace("write 2", "write 1");
+    for (args, input, expected) in [
+        ("check -", minus_one, 1),
+        ("check - --initial -1", minus_one, 0),
+        ("check - --initial one", minus_one, 254),
+        ("check -", PAIRS, 254),
+        ("check - --keyed", PAIRS, 0),
+        ("check - --unkeyed", PAIRS, 1),
+        ("check -", &repeats, 0),
+        ("check - --timeout 1ns", &repeats, 2),
+        ("check -", "", 254),
+    ] {
+        assert_eq!(netsplit(args, input).0, expected, "{args}");
+    }
+}
+
+#[test]
+fn damage_is_reported_on_standard_error() {
+    let (code, _, error) = netsplit("check -", &format!("{STALE}1 :invoke :cas [1"));
+    assert!(
+        code == 1 && error.contains("line 7 is cut short"),
+        "{error}"
+    );
+    let (code, _, error) = netsplit("check -", &STALE.replace("1 :ok", "2 :ok"));
+    assert!(
+        code == 254 && error.contains("line 6: process 2"),
+        "{error}"
+    );
+    let (code, _, error) = netsplit("check no-such-file", "");
+    assert!(code == 254 && error.contains("no-such-file"), "{error}");
+}
+
+#[test]
+fn export_gives_all_keys_or_one() {
+    let (code, all, _) = netsplit("export - --keyed", PAIRS);
+    assert_eq!((code, netsplit("check -", &all).0), (0, 0));
+    assert_eq!(
+        netsplit("export - --key 2", &all).1,
+        "[{:process 0, :type :invoke, :f :write, :value 6, :index 2}\n \
+         {:process 0, :type :ok, :f :write, :value 6, :index 3}]\n"
+    );
+    assert_eq!(netsplit("export - --key 9", &all).0, 254);
+}
