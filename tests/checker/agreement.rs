@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use netsplit::check::{self, Options, Status, Verdict};
-use netsplit::history::{Event, EventType};
+use netsplit::history::{Event, EventType, Operation};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::json;
@@ -64,33 +64,28 @@ pub fn corrupted(seed: u64, most_ops: usize) -> Vec<Event> {
     events
 }
 
-#[test]
-fn verdicts_and_witnesses_agree_with_brute_force_and_porcupine() {
-    let mut invalid = 0;
-    for seed in 0..cases() {
-        let events = corrupted(seed, 24);
-        let history = build(&events);
-        let analysis = analyse(&history);
-        let context = || format!("seed {seed}\n{analysis}\n{}", jsonl(&events));
-        let expected = brute::is_linearizable(&history, |_| true);
-        assert_eq!(
-            analysis.verdict,
-            if expected {
-                Verdict::Valid
-            } else {
-                Verdict::Invalid
-            },
-            "{}",
-            context()
-        );
-        assert_eq!(peer::is_linearizable(&history), expected, "{}", context());
-        assert_eq!(analysis.witness.is_none(), expected);
-        let Some(witness) = &analysis.witness else {
-            continue;
-        };
-        invalid += 1;
+/// Holds the verdict and the witness against brute force, and says whether the history is valid.
+fn agrees_with_brute_force(seed: u64, events: &[Event]) -> bool {
+    let history = build(events);
+    let analysis = analyse(&history);
+    let context = || format!("seed {seed}\n{analysis}\n{}", jsonl(events));
+    let has_order =
+        |required: &dyn Fn(&Operation) -> bool| brute::is_linearizable(&history, required);
+    let valid = has_order(&|_| true);
+    assert_eq!(
+        analysis.verdict,
+        if valid {
+            Verdict::Valid
+        } else {
+            Verdict::Invalid
+        },
+        "{}",
+        context()
+    );
+    assert_eq!(analysis.witness.is_none(), valid);
+    if let Some(witness) = &analysis.witness {
         assert!(
-            !brute::is_linearizable(&history, |op| witness.contains(&op.index)),
+            !has_order(&|op| witness.contains(&op.index)),
             "no proof: {}",
             context()
         );
@@ -99,21 +94,51 @@ fn verdicts_and_witnesses_agree_with_brute_force_and_porcupine() {
             .unwrap()
             .completion_index();
         assert!(
-            brute::is_linearizable(&history, |op| op.completion_index() < end),
+            has_order(&|op| op.completion_index() < end),
             "not the first: {}",
             context()
         );
         assert!(
-            !brute::is_linearizable(&history, |op| op.completion_index() <= end),
+            !has_order(&|op| op.completion_index() <= end),
             "possible: {}",
             context()
         );
+    }
+    valid
+}
+
+#[test]
+fn verdicts_and_witnesses_agree_with_brute_force_and_porcupine() {
+    let mut invalid = 0;
+    for seed in 0..cases() {
+        let events = corrupted(seed, 24);
+        let valid = agrees_with_brute_force(seed, &events);
+        assert_eq!(peer::is_linearizable(&build(&events)), valid, "seed {seed}");
+        invalid += u64::from(!valid);
     }
     assert!(
         (40..=60).contains(&(100 * invalid / cases())),
         "{invalid} of {} are invalid",
         cases()
     );
+}
+
+/// Slightly stale reads among repeated values are what make the beam go back and widen.
+#[test]
+fn near_misses_in_longer_histories_agree_with_brute_force() {
+    let total = cases() as usize / 20;
+    let valid = (0..total).filter(|&n| {
+        let shape = Shape::new(50 + n % 41, 5 + n % 5, n % 3, Some(3 + n as u64 % 4));
+        agrees_with_brute_force(
+            n as u64,
+            &events(Shape {
+                seed: n as u64,
+                lag: 1 + n % 7 / 2,
+                ..shape
+            }),
+        )
+    });
+    assert!((total / 5..total * 4 / 5).contains(&valid.count()));
 }
 
 #[test]
