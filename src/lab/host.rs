@@ -20,10 +20,13 @@ const fn address(number: u8) -> Ipv4Addr {
 pub struct NodeId(u8);
 
 impl NodeId {
+    /// `index` counts from zero. It may be [`MAX_NODES`], which no lab has, because zipping
+    /// `(0..).map(NodeId::new)` with a list of nodes asks for one more than it uses.
+    ///
     /// # Panics
-    /// If `index`, which counts from zero, is not below [`MAX_NODES`].
+    /// If `index` is greater still.
     pub const fn new(index: usize) -> NodeId {
-        assert!(index < MAX_NODES, "node index out of range");
+        assert!(index <= MAX_NODES, "node index out of range");
         NodeId(index as u8)
     }
 
@@ -162,6 +165,12 @@ impl fmt::Display for Link {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_largest_lab_can_be_numbered_by_zipping() {
+        let numbered = (0..).map(NodeId::new).zip(vec![(); MAX_NODES]);
+        assert_eq!(numbered.fold(0, |count, _| count + 1), MAX_NODES);
+    }
 
     #[test]
     fn names_and_addresses_lead_back_to_their_host() {
