@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::fs;
+use std::future::ready;
 use std::path::Path;
 use std::time::Duration;
 
@@ -110,8 +111,7 @@ struct Shrinker<Oracle> {
 }
 
 impl<Oracle: AsyncFn(&[Step]) -> Option<bool>> Shrinker<Oracle> {
-    /// Two failures, so that a lucky one does not trade a good plan for one that seldom fails.
-    const FAILURES_NEEDED: usize = 2;
+    const SAMPLE: usize = 8;
 
     async fn minimise(
         &self,
@@ -120,42 +120,43 @@ impl<Oracle: AsyncFn(&[Step]) -> Option<bool>> Shrinker<Oracle> {
         show: &dyn Fn(usize),
     ) -> Vec<Step> {
         show(steps.len());
-        let mut best = self.last_episodes(steps, intermission).await;
-        let passes_allowed = self.passes_allowed(&best).await;
+        let (mut best, failures) = self.last_episodes(steps, intermission).await;
+        // Without a floor, lucky failures would trade a good plan for one that seldom fails.
+        let floor = (failures * 3).div_ceil(5).max(1);
+        let tries = (2 * Self::SAMPLE).div_ceil(failures.max(2));
         loop {
             show(best.len());
-            // Each step is tried alone, in parallel; then as many as can go together do.
-            let trials = stream::iter(0..best.len()).map(async |at| {
-                self.fails(&without(&best, &[at]), passes_allowed)
+            // Without `load off` a plan is shorter, but its run is not simpler.
+            let places = (0..best.len()).filter(|at| !matches!(best[*at], Step::Load(_)));
+            let screened = stream::iter(places).map(async |at| {
+                self.ever_fails(&without(&best, &[at]), tries)
                     .await
                     .then_some(at)
             });
-            let mut spare: Vec<_> = trials
+            let spare: Vec<_> = screened
                 .buffered(self.jobs)
-                .collect::<Vec<_>>()
-                .await
-                .into_iter()
-                .flatten()
-                .collect();
-            if spare.is_empty() {
+                .filter_map(ready)
+                .collect()
+                .await;
+            let (mut gone, mut batches) = (Vec::new(), vec![&spare[..]]);
+            while let Some(batch @ [_, ..]) = batches.pop() {
+                let both = [&gone, batch].concat();
+                if self.failures(&without(&best, &both)).await >= floor {
+                    gone = both;
+                } else if batch.len() > 1 {
+                    batches.extend(batch.chunks(batch.len().div_ceil(2)));
+                }
+            }
+            if gone.is_empty() {
                 return best;
             }
-            let prefixes = std::iter::successors(Some(spare.len()), |count| Some(count * 2 / 3))
-                .take_while(|count| *count > 1);
-            let candidates = prefixes
-                .map(|count| (count, without(&best, &spare[..count])))
-                .collect();
-            spare.truncate(
-                self.first_failing(candidates, passes_allowed)
-                    .await
-                    .unwrap_or(1),
-            );
-            best = without(&best, &spare);
+            best = without(&best, &gone);
         }
     }
 
     /// A run stops soon after its violation, so the cause is likely in its last episode or two.
-    async fn last_episodes(&self, steps: &[Step], intermission: &Step) -> Vec<Step> {
+    /// Returns the shortest such plan that fails again, and how often it does.
+    async fn last_episodes(&self, steps: &[Step], intermission: &Step) -> (Vec<Step>, usize) {
         let load = steps
             .iter()
             .take_while(|step| matches!(step, Step::Load(_)))
@@ -164,57 +165,28 @@ impl<Oracle: AsyncFn(&[Step]) -> Option<bool>> Shrinker<Oracle> {
             .split(|step| step == intermission)
             .filter(|episode| !episode.is_empty())
             .collect();
-        let suspects = (1..=2).flat_map(|count| episodes.windows(count).rev().take(3 - count));
-        let plans = suspects.map(|run| [&steps[..load], &run.join(intermission)].concat());
-        let found = self
-            .first_failing(plans.map(|plan| (plan.clone(), plan)).collect(), 8)
-            .await;
-        found.unwrap_or_else(|| steps.to_vec())
-    }
-
-    /// How often a candidate may pass before it is given up: more, for a plan that seldom fails.
-    async fn passes_allowed(&self, steps: &[Step]) -> usize {
-        let sample = stream::iter(0..8)
-            .map(|_| (self.oracle)(steps))
-            .buffer_unordered(self.jobs);
-        match sample
-            .filter(|fails| std::future::ready(*fails == Some(true)))
-            .count()
-            .await
-        {
-            7.. => 2,
-            4..=6 => 3,
-            _ => 8,
-        }
-    }
-
-    /// The label of the first candidate in order that fails.
-    async fn first_failing<Label>(
-        &self,
-        candidates: Vec<(Label, Vec<Step>)>,
-        passes_allowed: usize,
-    ) -> Option<Label> {
-        let trials = stream::iter(candidates)
-            .map(async |(label, plan)| self.fails(&plan, passes_allowed).await.then_some(label));
-        trials
-            .buffered(self.jobs)
-            .collect::<Vec<_>>()
-            .await
-            .into_iter()
-            .flatten()
-            .next()
-    }
-
-    async fn fails(&self, steps: &[Step], passes_allowed: usize) -> bool {
-        let (mut failures, mut passes) = (0, 0);
-        while failures < Self::FAILURES_NEEDED && passes < passes_allowed {
-            match (self.oracle)(steps).await {
-                Some(true) => failures += 1,
-                Some(false) => passes += 1,
-                None => break,
+        for suspect in (1..=2).flat_map(|count| episodes.windows(count).rev().take(3 - count)) {
+            let plan = [&steps[..load], &suspect.join(intermission)].concat();
+            if let failures @ 1.. = self.failures(&plan).await {
+                return (plan, failures);
             }
         }
-        failures == Self::FAILURES_NEEDED
+        (steps.to_vec(), self.failures(steps).await)
+    }
+
+    /// In how many runs of a sample the plan fails.
+    async fn failures(&self, steps: &[Step]) -> usize {
+        let sample = stream::iter(0..Self::SAMPLE).map(|_| (self.oracle)(steps));
+        sample
+            .buffer_unordered(self.jobs)
+            .filter(|fails| ready(*fails == Some(true)))
+            .count()
+            .await
+    }
+
+    async fn ever_fails(&self, steps: &[Step], tries: usize) -> bool {
+        let runs = stream::iter(0..tries).then(|_| (self.oracle)(steps));
+        runs.any(|fails| ready(fails == Some(true))).await
     }
 }
 
@@ -257,7 +229,7 @@ mod tests {
         text.split(';').map(|step| step.parse().unwrap()).collect()
     }
 
-    const NOISY: &str = "load off; kill n2; restart; wait recovery; let x = leader; let y = follower; sleep 1s; \
+    const NOISY: &str = "kill n2; restart; wait recovery; let x = leader; let y = follower; sleep 1s; \
         pause x; cut y; read y; wait write; loss 5%; resume x; sleep 2s; heal";
 
     /// Shrinks against a bug that needs these steps, and then shows with these odds.

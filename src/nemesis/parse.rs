@@ -8,10 +8,9 @@ use anyhow::{Context, Error, Result, bail, ensure};
 use super::units::{parse_bit_rate, parse_duration, parse_share};
 use super::{Condition, Direction, FaultKind, LinkFault, Links, Load, ProcessAction};
 use super::{Request, Role, Shape, Step, Target};
-use crate::lab::MAX_NODES;
+use crate::lab::{MAX_DELAY, MAX_JITTER, MAX_NODES};
 
 const MAX_TIMES: usize = 100;
-const LONGEST_DELAY: Duration = Duration::from_secs(60);
 const UNITS: [&str; 11] = [
     "ns", "us", "ms", "s", "m", "h", "%", "bit", "kbit", "mbit", "gbit",
 ];
@@ -74,19 +73,16 @@ fn refuse_shifting_roles(mut step: Step) -> Result<()> {
 
 fn link_fault(verb: &str, words: &mut Words) -> Result<LinkFault> {
     let share = |words: &mut Words| parse_share(&words.need("a share such as 20%")?);
-    let time = |words: &mut Words| {
+    let time = |words: &mut Words, most: Duration| {
         let time = parse_duration(&words.need("a duration such as 50ms")?)?;
-        ensure!(
-            time <= LONGEST_DELAY,
-            "a {verb} is at most 60s: use `hold` for longer"
-        );
+        ensure!(time <= most, "{verb} is at most {most:?}");
         Ok(time)
     };
     Ok(match verb {
         "cut" => LinkFault::Cut,
         "hold" => LinkFault::Hold,
-        "delay" => LinkFault::Delay(time(words)?),
-        "jitter" => LinkFault::Jitter(time(words)?),
+        "delay" => LinkFault::Delay(time(words, MAX_DELAY)?),
+        "jitter" => LinkFault::Jitter(time(words, MAX_JITTER)?),
         "loss" => LinkFault::Loss(share(words)?),
         "duplicate" => LinkFault::Duplicate(share(words)?),
         "reorder" => LinkFault::Reorder(share(words)?),

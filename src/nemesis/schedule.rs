@@ -9,6 +9,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::{Condition, Direction, FaultKind, LinkFault, Links, Request, Role, Shape, Step};
 use super::{Plan, ProcessAction, Target};
+use crate::lab::MAX_JITTER;
 
 /// TCP's retransmission timer and the clients' timeout do not shrink with the election timeout.
 const SHORTEST_UNIT: Duration = Duration::from_millis(500);
@@ -160,7 +161,7 @@ impl Dice {
             FaultKind::Reorder => LinkFault::Reorder(share()),
             FaultKind::Corrupt => LinkFault::Corrupt(share()),
             FaultKind::Delay => LinkFault::Delay(self.span(0.02..0.5)),
-            FaultKind::Jitter => LinkFault::Jitter(self.span(0.02..0.3)),
+            FaultKind::Jitter => LinkFault::Jitter(self.span(0.02..0.3).min(MAX_JITTER)),
             FaultKind::Rate => LinkFault::Rate(self.pick(&[100_000, 250_000, 1_000_000])),
         };
         let direction = self.pick(&[Direction::To, Direction::From, Direction::With]);

@@ -21,8 +21,8 @@ pub(super) struct Clients {
     keys: Vec<String>,
     min_index: bool,
     next_process: Cell<u64>,
-    /// For each function that was tried, whether it ever succeeded.
-    succeeded: RefCell<BTreeMap<Function, bool>>,
+    /// For each function that was tried: its first failure, until one succeeds.
+    fruitless: RefCell<BTreeMap<Function, Option<Failure>>>,
 }
 
 /// A client, and the process number that it goes by until its next info.
@@ -57,7 +57,7 @@ impl Clients {
             keys: (0..keys).map(|key| format!("netsplit/{key}")).collect(),
             min_index,
             next_process: Cell::new(0),
-            succeeded: RefCell::default(),
+            fruitless: RefCell::default(),
         }
     }
 
@@ -73,13 +73,12 @@ impl Clients {
         }
     }
 
-    /// The functions that were tried and never succeeded.
-    pub(super) fn fruitless(&self) -> Vec<Function> {
-        self.succeeded
-            .borrow()
+    /// The functions that were tried and never succeeded, each with its first failure.
+    pub(super) fn fruitless(&self) -> Vec<(Function, Failure)> {
+        let tried = self.fruitless.borrow();
+        tried
             .iter()
-            .filter(|(_, succeeded)| !**succeeded)
-            .map(|(function, _)| *function)
+            .filter_map(|(function, failure)| Some((*function, failure.clone()?)))
             .collect()
     }
 
@@ -143,7 +142,11 @@ impl Clients {
         self.expectations
             .borrow_mut()
             .end(key, operation, outcome.is_ok());
-        *self.succeeded.borrow_mut().entry(function).or_default() |= outcome.is_ok();
+        let mut fruitless = self.fruitless.borrow_mut();
+        let first_failure = fruitless
+            .entry(function)
+            .or_insert_with(|| outcome.clone().err());
+        first_failure.take_if(|_| outcome.is_ok());
         if kind == EventType::Info {
             // That operation stays open for ever, and a process has only one at a time.
             session.process = self.new_process();

@@ -95,6 +95,7 @@ pub async fn run(
     show: &dyn Fn(Progress<'_>),
 ) -> Result<(Folder, Results)> {
     let settings = Settings::resolve(options).map_err(BadInput)?;
+    settings.check_descriptor_limit()?;
     let lab = Lab::new(isolation, settings.lab()).await?;
     let subject = interrupt
         .run_until_cancelled(settings.subject(&lab.spawner()))

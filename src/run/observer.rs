@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::recorder::Recorder;
 use crate::lab::NodeId;
 use crate::store::Belief;
-use crate::system::{Client, Status};
+use crate::system::{Client, Failure, Status};
 
 const STATUS_TIMEOUT: Duration = Duration::from_secs(3);
 /// Between a node's polls, for each node in the lab, so that the total load is the same at any size.
@@ -42,6 +42,7 @@ pub(super) struct Views {
 struct View {
     id: Option<String>,
     status: Option<Status>,
+    failure: Option<Failure>,
     changed: Option<Instant>,
     stopped: bool,
 }
@@ -69,11 +70,10 @@ impl Observer {
             polls.spawn_local(async move {
                 loop {
                     if !shared.views.borrow().nodes[node.index()].stopped {
-                        let status = client
-                            .status(node, Instant::now() + STATUS_TIMEOUT)
-                            .await
-                            .ok();
-                        shared.views.borrow_mut().update(node, status);
+                        let status = client.status(node, Instant::now() + STATUS_TIMEOUT).await;
+                        let views = &mut *shared.views.borrow_mut();
+                        views.nodes[node.index()].failure = status.clone().err();
+                        views.update(node, status.ok());
                     }
                     let _ = timeout(interval, shared.hurry.notified()).await;
                 }
@@ -117,7 +117,7 @@ impl Observer {
     }
 
     /// A node that stands in the way of [`Views::unanimous`], and how.
-    pub(super) fn holdout(&self) -> Option<(NodeId, &'static str)> {
+    pub(super) fn holdout(&self) -> Option<(NodeId, String)> {
         let views = self.shared.views.borrow();
         let silent = views
             .all()
@@ -127,9 +127,13 @@ impl Observer {
                 .claimant()
                 .is_none_or(|leader| !views.follows(*node, leader))
         });
+        let silence = |node: NodeId| match &views.nodes[node.index()].failure {
+            Some(failure) => (node, format!("does not answer: {failure}")),
+            None => (node, "does not answer".into()),
+        };
         silent
-            .map(|node| (node, "does not answer"))
-            .or(astray.map(|node| (node, "follows no current leader")))
+            .map(silence)
+            .or(astray.map(|node| (node, "follows no current leader".into())))
     }
 }
 

@@ -70,7 +70,9 @@ impl Phases<'_> {
             let fruitless = database.clients.fruitless().into_iter();
             self.ending
                 .doubts
-                .extend(fruitless.map(|function| format!("no {} ever succeeded", function.name())));
+                .extend(fruitless.map(|(function, first)| {
+                    format!("no {} ever succeeded (the first: {first})", function.name())
+                }));
             let unapplied = script
                 .drawn
                 .iter()

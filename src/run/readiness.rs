@@ -64,11 +64,7 @@ impl Readiness {
             .probes
             .iter()
             .find_map(|probe| Some((probe.node, probe.obstacle.clone()?)));
-        let observed = || {
-            observer?
-                .holdout()
-                .map(|(node, how)| (node, how.to_owned()))
-        };
+        let observed = || observer?.holdout();
         probed
             .or_else(observed)
             .unwrap_or((NodeId::new(0), "was a moment too late".into()))

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
+use nix::sys::resource::{Resource, getrlimit};
 
-use super::{Options, Pace};
+use super::{Options, Pace, Route};
 use crate::lab::{self, Spawner};
 use crate::nemesis::{BUILT_IN, Cast, FaultKind, Plan, random_schedule};
 use crate::store::{read_limited, read_text};
@@ -100,6 +101,27 @@ impl Settings {
             shaper: cluster.shaper.unwrap_or_default(),
             data_dir: cluster.data_dir.clone(),
         }
+    }
+
+    /// Clients without sockets would only fail, and leave a run that tested little.
+    pub(super) fn check_descriptor_limit(&self) -> Result<()> {
+        let sockets = if self.options.route == Some(Route::Random) {
+            self.nodes
+        } else {
+            1
+        };
+        let timers = if self.options.pace == Some(Pace::Fixed) {
+            2
+        } else {
+            0
+        };
+        let needed = self.clients * (sockets + timers) + 8 * self.nodes + 64;
+        let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        ensure!(
+            limit >= needed as u64,
+            "this run needs {needed} open files and may have {limit}: raise `ulimit -n`"
+        );
+        Ok(())
     }
 
     /// Finds the server program, and refuses what it cannot do.

@@ -72,8 +72,10 @@ impl StoredRun {
             .metadata()
             .is_ok_and(|file| file.len() == 0)
         {
-            // The run ended before its load began, and `ending` says why.
-            ending.doubts = vec!["no operation was recorded".into()];
+            // The run ended before its load began. `ending` says why, unless the file was emptied.
+            if ending.failure.is_none() && !ending.interrupted {
+                ending.doubts.push("no operation was recorded".into());
+            }
             history::Builder::default().finish()
         } else {
             history::read_path(folder, reading)?
