@@ -1,0 +1,317 @@
+//! Whole commands against real databases: `cargo bench --bench run [-- SECTION...]`.
+//!
+//! The sections in `LONG` take from ten minutes up, and run only when named.
+
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use itertools::Itertools;
+use serde_json::Value;
+
+use support::processes::Running;
+use support::{Place, database};
+
+const SHORT: [(&str, fn()); 4] = [
+    ("overhead", overhead),
+    ("throughput", throughput),
+    ("plans", plans),
+    ("early-etcd", early_etcd),
+];
+const LONG: [(&str, fn()); 4] = [
+    ("hunt-etcd", hunt_etcd),
+    ("hunt-consul", hunt_consul),
+    ("hunt-fixed", hunt_fixed),
+    ("soak", soak),
+];
+
+fn main() {
+    let named: Vec<_> = env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
+    let usual = if named.is_empty() { &SHORT[..] } else { &[] };
+    let chosen = SHORT
+        .iter()
+        .chain(&LONG)
+        .filter(|(name, _)| named.iter().any(|word| word == name));
+    for (name, section) in usual.iter().chain(chosen) {
+        println!("== {name}");
+        section();
+    }
+}
+
+fn bin(name: &str) -> String {
+    format!("--bin '{}'", database(name))
+}
+
+fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let sorted = values.into_iter().sorted_by(f64::total_cmp).collect_vec();
+    (sorted[(sorted.len() - 1) / 2] + sorted[sorted.len() / 2]) / 2.0
+}
+
+fn seconds(millis: &Value) -> f64 {
+    millis.as_f64().unwrap() / 1000.0
+}
+
+fn timed(args: &str) -> (Value, f64) {
+    let (place, began) = (Place::new(), Instant::now());
+    (
+        place.netsplit(&format!("{args} --json")).json(),
+        began.elapsed().as_secs_f64(),
+    )
+}
+
+fn overhead() {
+    let runs = (0..3)
+        .map(|_| timed(&format!("run {}", bin("etcd-3.4.23"))))
+        .collect_vec();
+    let own = runs.iter().map(|(results, took)| {
+        took - 20.0 - seconds(&results["timings"]["start_ms"]) - seconds(&results["recovery_ms"])
+    });
+    println!(
+        "the default run takes {:.1} s (target about 25)",
+        median(runs.iter().map(|(_, took)| *took))
+    );
+    println!(
+        "beyond --time and etcd's start and recovery: {:.2} s (target 0.5)",
+        median(own)
+    );
+}
+
+/// What the process that does a command's work has used, and the CPU time of those under it.
+#[derive(Clone, Copy, Default)]
+struct Usage {
+    own_ticks: f64,
+    other_ticks: f64,
+    megabytes: f64,
+    peak_megabytes: f64,
+    descriptors: usize,
+}
+
+/// Runs a command, and samples its usage ten times a second.
+fn watched(place: &Place, args: &str) -> (Value, Vec<Usage>) {
+    let running = Running::start(place.command(&format!("{args} --json")));
+    let read = |pid: &u32, file: &str| fs::read_to_string(format!("/proc/{pid}/{file}")).ok();
+    let ticks = |pid: &u32| {
+        Some(
+            read(pid, "stat")?
+                .rsplit(") ")
+                .next()?
+                .split(' ')
+                .skip(11)
+                .take(2)
+                .flat_map(str::parse::<f64>)
+                .sum::<f64>(),
+        )
+    };
+    let sample = || {
+        // The first two only wait: the one that was started, and the lab's PID 1.
+        let processes = running.descendants();
+        let (runner, others) = processes.get(2..)?.split_first()?;
+        let status = read(runner, "status")?;
+        let megabytes = |name| {
+            Some(
+                status
+                    .split(name)
+                    .nth(1)?
+                    .split_whitespace()
+                    .next()?
+                    .parse::<f64>()
+                    .ok()?
+                    * 1024.0
+                    / 1e6,
+            )
+        };
+        Some(Usage {
+            own_ticks: ticks(runner)?,
+            other_ticks: others.iter().filter_map(ticks).sum(),
+            megabytes: megabytes("VmRSS:")?,
+            peak_megabytes: megabytes("VmHWM:")?,
+            descriptors: fs::read_dir(format!("/proc/{runner}/fd")).ok()?.count(),
+        })
+    };
+    let pause = || thread::sleep(Duration::from_millis(100));
+    let samples = std::iter::repeat_with(|| (pause(), sample()).1)
+        .map_while(|usage| usage)
+        .collect();
+    (running.wait().json(), samples)
+}
+
+const WRK_SCRIPT: &str = r#"
+local turn = 0
+request = function()
+  turn = turn + 1
+  if turn % 2 == 0 then return wrk.format("POST", "/v3/kv/range", nil, '{"key":"bmV0c3BsaXQvMA=="}') end
+  return wrk.format("POST", "/v3/kv/put", nil, '{"key":"bmV0c3BsaXQvMA==","value":"MTIzNDU2"}')
+end"#;
+
+fn throughput() {
+    let rounds = (0..3).map(|_| {
+        let place = Place::new();
+        place.write("mix.lua", WRK_SCRIPT);
+        place.write("load", "for n in $NETSPLIT_NODES; do wrk -t1 -c10 -d20s -s mix.lua http://$n:2379 & done; wait");
+        let wrk = place.netsplit(&format!("lab {} -- sh load", bin("etcd-3.4.23"))).exits(0).stdout;
+        assert!(!wrk.contains("Non-2xx"), "{wrk}");
+        let peer: f64 = wrk.lines().filter_map(|line| line.strip_prefix("Requests/sec:")?.trim().parse::<f64>().ok()).sum();
+
+        let (results, usage) = watched(&place, &format!("run {} --rate max --clients 50 --mix 1:1:0 --faults none", bin("etcd-3.4.23")));
+        let ours = results["ops"]["ok"].as_f64().unwrap() / seconds(&results["timings"]["load_ms"]);
+        let (last, servers) = (usage[usage.len() - 1], usage.iter().map(|sample| sample.other_ticks).fold(0.0, f64::max));
+        [peer, ours, ours / peer, last.own_ticks / (last.own_ticks + servers), last.peak_megabytes]
+    });
+    let rounds = rounds.collect_vec();
+    let [peer, ours, ratio, cpu, memory] =
+        [0, 1, 2, 3, 4].map(|column| median(rounds.iter().map(|round| round[column])));
+    println!(
+        "50 clients: {ours:.0} ops/s, wrk {peer:.0}: {:.0}% (target 85%)",
+        ratio * 100.0
+    );
+    println!(
+        "netsplit's share of the CPU used: {:.1}% (target 15%); peak memory {memory:.0} MB (target 100)",
+        cpu * 100.0
+    );
+}
+
+fn ten_times(what: &str, args: &str, target: &str) {
+    let runs = (0..10).map(|_| timed(&format!("run {args}"))).collect_vec();
+    let outcome = |results: &Value| {
+        results["violation"]["kind"]
+            .as_str()
+            .or(results["verdict"].as_str())
+            .unwrap()
+            .to_owned()
+    };
+    let outcomes = runs
+        .iter()
+        .map(|(results, _)| outcome(results))
+        .counts()
+        .into_iter()
+        .sorted();
+    let outcomes = outcomes
+        .map(|(outcome, count)| format!("{count} {outcome}"))
+        .join(", ");
+    println!(
+        "{what}: {outcomes}; median {:.1} s (target {target})",
+        median(runs.iter().map(|(_, took)| *took))
+    );
+}
+
+fn plans() {
+    let (retry, lease) = (
+        "--plan read-index-retry",
+        format!("--plan lease-pause {}", bin("consul-1.7.3")),
+    );
+    ten_times(
+        "read-index-retry on 3.4.23",
+        &format!("{retry} {}", bin("etcd-3.4.23")),
+        "9 violations, 8 s",
+    );
+    ten_times(
+        "read-index-retry on 3.4.16",
+        &format!("{retry} {}", bin("etcd-3.4.16")),
+        "10 valid",
+    );
+    ten_times(
+        "lease-pause, leader reads",
+        &format!("{lease} --reads leader --fail-fast"),
+        "9 violations, 10 s",
+    );
+    ten_times("lease-pause, linearizable reads", &lease, "10 valid");
+}
+
+fn early_etcd() {
+    let Ok(binary) = env::var("ETCD_0_4_1") else {
+        return println!(
+            "not measured: no package has etcd 0.4.1, so set ETCD_0_4_1 to the path of yours"
+        );
+    };
+    let args = format!("--system etcd-v2 --bin '{binary}' --reads leader --values 5 --fail-fast");
+    ten_times("etcd 0.4.1, leader reads", &args, "9 violations, 3 s");
+}
+
+fn ten_hunts(args: &str, target: &str) {
+    let found = (1..=10).map(|seed| {
+        let (totals, _) = timed(&format!("hunt {args} --seed {seed}"));
+        let (after, shrunk) = (
+            totals["violations"][0]["ended_ms"]
+                .as_f64()
+                .map_or(f64::INFINITY, |ms| ms / 1000.0),
+            &totals["hunts"][0]["shrunk"],
+        );
+        let plan = shrunk.as_object().map(|_| {
+            format!(
+                "; {} steps, failing {} of {}",
+                shrunk["steps"], shrunk["reproduced"], shrunk["tries"]
+            )
+        });
+        println!(
+            "seed {seed}: found after {after:.0} s, runs {}{}",
+            totals["runs"],
+            plan.unwrap_or_default()
+        );
+        after
+    });
+    println!("median {:.0} s (target {target})", median(found));
+}
+
+fn hunt_etcd() {
+    ten_hunts(&format!("{} --shrink 0", bin("etcd-3.4.23")), "600 s");
+}
+
+fn hunt_consul() {
+    ten_hunts(
+        &format!("--system consul {} --reads leader", bin("consul-1.7.3")),
+        "60 s, 8 steps",
+    );
+}
+
+/// The median of each fifth of the samples.
+fn fifths(usage: &[Usage], of: fn(&Usage) -> f64) -> String {
+    usage
+        .chunks(usage.len().div_ceil(5))
+        .map(|part| format!("{:.1}", median(part.iter().map(of))))
+        .join(", ")
+}
+
+fn hunt_fixed() {
+    let (totals, usage) = watched(
+        &Place::new(),
+        &format!(
+            "hunt {} --budget 30m --jobs 4 --seed 1 --shrink 0",
+            bin("etcd-3.5.30")
+        ),
+    );
+    println!(
+        "etcd 3.5.30: runs {}, {} operations (target: no violation)",
+        totals["runs"], totals["operations"]
+    );
+    println!(
+        "by fifths, MB: {}; descriptors: {} (target: flat)",
+        fifths(&usage, |at| at.megabytes),
+        fifths(&usage, |at| at.descriptors as f64)
+    );
+}
+
+fn soak() {
+    let place = Place::new();
+    let (results, usage) = watched(
+        &place,
+        &format!(
+            "run {} --rate max --clients 50 --time 10m --out run",
+            bin("etcd-3.4.23")
+        ),
+    );
+    let history = place.path("run/history.jsonl").metadata().unwrap().len() as f64 / 1e6;
+    println!(
+        "{}, operations {}, history {history:.0} MB",
+        results["verdict"], results["ops"]
+    );
+    let peak = usage[usage.len() - 1].peak_megabytes;
+    println!(
+        "by fifths, MB: {}; peak, in the check, {peak:.0} (target: no faster than the history)",
+        fifths(&usage, |at| at.megabytes)
+    );
+}

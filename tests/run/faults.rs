@@ -1,0 +1,187 @@
+//! Schedules and plans, carried out on real etcd.
+
+use std::time::Duration;
+
+use itertools::Itertools;
+use netsplit::nemesis::{Cast, FaultKind, Plan, Step, random_schedule};
+use serde_json::json;
+
+use crate::support::Place;
+use crate::{count, nemesis, small_etcd};
+
+#[test]
+fn a_random_schedule_applies_every_kind_and_ends_them_all() {
+    let place = Place::new();
+    let args = format!(
+        "run {} --faults partition,pause,kill,delay,loss,hold --time 6s --seed 3 --recovery 1m --json",
+        small_etcd()
+    );
+    let results = place.netsplit(&args).exits(0).json();
+    assert!(results["relay"].is_object());
+    let history = place.lines("store/latest/history.jsonl");
+    for kind in ["partition", "pause", "kill", "delay", "loss", "hold"] {
+        assert!(count(&history, "info", kind) > 0, "{kind}");
+    }
+    assert!(
+        nemesis(&history).any(|note| note["value"]["active"].as_array().unwrap().len() > 1),
+        "faults overlap"
+    );
+    assert_eq!(
+        nemesis(&history).last().unwrap()["value"]["active"],
+        json!([])
+    );
+    let saved: Plan = place.read("store/latest/plan.txt").parse().unwrap();
+    assert_eq!(
+        saved
+            .lines
+            .iter()
+            .filter_map(|line| line.step.begins())
+            .unique()
+            .count(),
+        6
+    );
+}
+
+#[test]
+fn schedules_follow_the_seed_and_the_election_timeout() {
+    let draw = |seed, timeout| {
+        let cast = Cast {
+            nodes: 5,
+            knows_leader: true,
+        };
+        random_schedule(
+            &[FaultKind::Partition],
+            Duration::from_secs(600),
+            Duration::from_secs(timeout),
+            cast,
+            seed,
+        )
+    };
+    let partitions = |plan: Plan| {
+        plan.lines
+            .into_iter()
+            .map(|line| line.step)
+            .filter(|step| matches!(step, Step::Partition(_)))
+            .collect_vec()
+    };
+    assert_eq!(draw(1, 1), draw(1, 1));
+    assert_ne!(draw(1, 1), draw(2, 1));
+    let (quick, slow) = (partitions(draw(1, 1)), partitions(draw(1, 4)));
+    assert!((3 * slow.len()..5 * slow.len()).contains(&quick.len()));
+    assert!(
+        quick
+            .iter()
+            .step_by(2)
+            .all(|step| step.to_string() == "partition leader-minority")
+    );
+}
+
+#[test]
+fn a_paused_node_starves_only_its_own_clients_and_wakes_to_requests() {
+    let place = Place::new();
+    place.write(
+        "p",
+        "let x = follower\npause x\nsleep 1500ms\nresume x\nsleep 300ms",
+    );
+    place
+        .netsplit(&format!(
+            "run {} --plan p --route random --timeout 20s --out run",
+            small_etcd()
+        ))
+        .exits(0);
+    let history = place.lines("run/history.jsonl");
+    let [pause, resume] = nemesis(&history)
+        .map(|note| note["index"].as_u64().unwrap() as usize)
+        .collect_array()
+        .unwrap();
+    let paused = &history[pause]["value"]["stopped"][0];
+    let late = &history[(pause + resume) / 2..resume];
+    assert!(late.iter().any(|event| event["type"] == "ok"
+        && history[pause]["time"].as_u64().unwrap() + 500_000_000
+            < event["time"].as_u64().unwrap()));
+    let at_paused = |kind: &str| {
+        history[..resume]
+            .iter()
+            .filter(|event| {
+                event["node"] == *paused && (event["type"] == "invoke") == (kind == "invoke")
+            })
+            .count()
+    };
+    assert!(at_paused("invoke") > at_paused("completion"));
+}
+
+#[test]
+fn a_cluster_killed_whole_restarts_on_its_data() {
+    let place = Place::new();
+    place.write(
+        "p",
+        "load off\nwait write n1\nkill all\nread n2\nrestart\nwait recovery --within 1m\nread n3",
+    );
+    place
+        .netsplit(&format!("run {} --plan p --out run", small_etcd()))
+        .exits(0);
+    let history = place.lines("run/history.jsonl");
+    assert_eq!(count(&history, "fail", "read"), 1);
+    assert!(history.last().unwrap()["value"].is_i64());
+}
+
+#[test]
+fn a_missed_deadline_leaves_the_run_unknown() {
+    let place = Place::new();
+    place.write("p", "load off\ncut all\nwait write --within 100ms --optional\nwait write --within 200ms\nkill all");
+    place
+        .netsplit(&format!("run {} --plan p --out run", small_etcd()))
+        .exits(2)
+        .says("line 4 of the plan: `wait write all` did not end within 200ms");
+    assert_eq!(count(&place.lines("run/history.jsonl"), "info", "kill"), 0);
+}
+
+#[test]
+fn a_cluster_that_does_not_recover_in_time_leaves_the_run_unknown() {
+    let place = Place::new();
+    place.write("p", "sleep 300ms\nkill all");
+    place
+        .netsplit(&format!("run {} --plan p --recovery 1ms", small_etcd()))
+        .exits(2)
+        .says("did not recover");
+    place
+        .netsplit("check store/latest")
+        .exits(2)
+        .says("did not recover");
+}
+
+#[test]
+fn a_fault_that_cannot_be_applied_fails_the_run() {
+    let place = Place::new();
+    // One of these names the leader at both ends, which only the run can find out.
+    place.write(
+        "p",
+        "sleep 200ms\nlet x = leader\nrepeat 200\nlet y = one\ncut x --to y\nend",
+    );
+    place
+        .netsplit(&format!("run {} --plan p --seed 2", small_etcd()))
+        .exits(255)
+        .says("touches no link");
+    place
+        .netsplit("check store/latest")
+        .exits(255)
+        .says("touches no link");
+}
+
+#[test]
+fn the_command_line_overrides_the_plan() {
+    let place = Place::new();
+    place.write(
+        "p",
+        "set nodes 2\nset clients 3\nset election-timeout 200ms\nset mix 1:0:0\nsleep 200ms",
+    );
+    let run = place
+        .netsplit(&format!("run {} --plan p --nodes 1 --json", crate::etcd()))
+        .exits(0)
+        .json()["run"]
+        .clone();
+    assert_eq!(
+        (&run["nodes"], &run["clients"], &run["election_timeout_ms"]),
+        (&json!(1), &json!(3), &json!(200))
+    );
+}

@@ -1,0 +1,115 @@
+//! Run folders: opening old ones, and replaying them.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::{Place, database};
+use crate::{etcd, small_etcd};
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
+
+/// This folder is never edited: it stands for every run that users have stored in format 1.
+#[test]
+fn a_run_folder_of_format_1_opens_whole() {
+    let (place, folder) = (Place::new(), format!("{FIXTURES}/format-1"));
+    let stored: Value =
+        serde_json::from_str(&fs::read_to_string(format!("{folder}/results.json")).unwrap())
+            .unwrap();
+    let now = place
+        .netsplit(&format!("check '{folder}' --json"))
+        .exits(1)
+        .json();
+    for field in ["verdict", "ops", "run", "relay", "recovery_ms", "timings"] {
+        assert!(!stored[field].is_null());
+        assert_eq!(now[field], stored[field], "{field}");
+    }
+    assert_eq!(
+        now["witness"].as_array().unwrap().last(),
+        stored["witness"].as_array().unwrap().last()
+    );
+    place.netsplit(&format!("report '{folder}' --out page.html"));
+    assert!(place.read("page.html").contains("3.4.23"));
+    let ended = place.netsplit(&format!(
+        "replay '{folder}' --bin '{}'",
+        database("etcd-3.4.16")
+    ));
+    ended
+        .exits(0)
+        .says("The binary differs: the stored run had 3.4.23")
+        .says("this is 3.4.16");
+}
+
+#[test]
+fn a_history_recorded_from_etcd_0_4_1_has_the_stale_read_of_2014() {
+    let results = Place::new()
+        .netsplit(&format!("check '{FIXTURES}/etcd-0.4.1.jsonl' --json"))
+        .exits(1)
+        .json();
+    assert_eq!(results["violation"]["kind"], "stale-read");
+    assert!(
+        results["violation"]["fault"]
+            .as_str()
+            .unwrap()
+            .starts_with("partition")
+    );
+    assert!(results["witness"].as_array().unwrap().len() <= 6);
+}
+
+#[test]
+fn a_later_format_is_refused() {
+    let place = Place::new();
+    place.write("run.json", r#"{"format": 2}"#);
+    place.netsplit("check .").exits(254).says("has format 2");
+}
+
+#[test]
+fn a_replay_repeats_the_options_and_steps_but_starts_nothing_that_the_folder_names() {
+    let place = Place::new();
+    place.write(
+        "p",
+        "load off\nlet x = follower\npartition x\nwait write leader\nread x",
+    );
+    let first = place
+        .netsplit(&format!(
+            "run {} --reads stale --plan p --out run --json -- --max-wals=9",
+            small_etcd()
+        ))
+        .exits(1)
+        .json();
+    place
+        .netsplit(&format!("replay run {}", etcd()))
+        .exits(254)
+        .says("--max-wals=9")
+        .says("repeat them after --");
+
+    let replayed = place
+        .netsplit(&format!(
+            "replay run {} --out again --json --no-server-flags",
+            etcd()
+        ))
+        .exits(1);
+    assert!(!replayed.stderr.contains("differs"));
+    for field in ["seed", "nodes", "reads", "election_timeout_ms"] {
+        assert_eq!(
+            replayed.json()["run"][field],
+            first["run"][field],
+            "{field}"
+        );
+    }
+    let steps = |name| {
+        place
+            .read(name)
+            .parse::<netsplit::nemesis::Plan>()
+            .unwrap()
+            .to_string()
+    };
+    assert_eq!(steps("run/plan.txt"), steps("again/plan.txt"));
+    assert_eq!(replayed.json()["run"]["server_flags"], json!([]));
+
+    // The folder names a program that exists, and it is still not used.
+    let mut without_etcd = place.command("replay again");
+    crate::support::Ended::from(without_etcd.env("PATH", "/nonexistent").output().unwrap())
+        .exits(254)
+        .says("cannot find the program etcd");
+}
