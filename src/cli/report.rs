@@ -4,22 +4,24 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use super::Exit;
 use super::output::{emit, say};
+use crate::campaign::hunt::{self, Totals};
 use crate::report::page;
 use crate::run::BadInput;
 use crate::store::{REPORT, StoredRun};
 
-/// Write the page that explains a history or a stored run
+/// Write the page that explains a history or a stored run, or that adds up hunts
 #[derive(Args)]
 #[command(after_help = "Examples:
   netsplit report store/latest
-  netsplit report history.edn --out bug.html")]
+  netsplit report history.edn --out bug.html
+  netsplit report shard-1 shard-2 --out hunt.html")]
 pub struct Report {
-    /// A history, a run folder, or - for standard input
+    /// A history, a run folder, - for standard input, or the folders of one or more hunts
     #[arg(value_name = "FILE|DIR|-", required = true)]
     inputs: Vec<PathBuf>,
     /// The page, or - for standard output [default: report.html in DIR, or FILE ending in .html]
@@ -29,26 +31,37 @@ pub struct Report {
 
 impl Report {
     pub fn execute(self) -> Result<Exit> {
-        let [input] = &self.inputs[..] else {
-            return Err(
-                BadInput(anyhow!("a page explains one history or run: give one path")).into(),
-            );
+        let (out, html, account, exit) = match &self.inputs[..] {
+            [input] if !Totals::are_in(input) => {
+                let out = destination(input, self.out).map_err(BadInput)?;
+                let stored = StoredRun::open(input, &Default::default(), &Default::default());
+                let stored = stored.map_err(BadInput)?;
+                let verdict = stored.results.analysis.verdict.to_string();
+                (out, page(&stored), verdict, Exit::from(&stored.results))
+            }
+            hunts => {
+                let totals = Totals::read(hunts).map_err(BadInput)?;
+                let place = if let [hunt] = hunts {
+                    hunt
+                } else {
+                    Path::new("")
+                };
+                let out = destination(place, self.out).map_err(BadInput)?;
+                (
+                    out,
+                    hunt::page(&totals)?,
+                    totals.to_string(),
+                    Exit::from(&totals),
+                )
+            }
         };
-        let out = destination(input, self.out).map_err(BadInput)?;
-        let stored =
-            StoredRun::open(input, &Default::default(), &Default::default()).map_err(BadInput)?;
-        let html = page(&stored);
         if out.as_os_str() == "-" {
             emit(html.as_bytes())?;
         } else {
             fs::write(&out, html).with_context(|| format!("cannot write {}", out.display()))?;
-            say(format_args!(
-                "{}\nReport: {}",
-                stored.results.analysis.verdict,
-                out.display()
-            ))?;
+            say(format_args!("{account}\nReport: {}", out.display()))?;
         }
-        Ok(Exit::from(&stored.results))
+        Ok(exit)
     }
 }
 
