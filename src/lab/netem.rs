@@ -11,7 +11,7 @@ use rtnetlink::packet_core::{DefaultNla, Emitable};
 
 use super::netlink::{self, Filter, Netlink};
 use super::network::{netem_device, port};
-use super::{Link, LinkState};
+use super::{Host, Link, LinkState};
 
 /// In packets. A gigabit for a second fits; netem's default of 1,000 would drop a delayed burst.
 const QUEUE_LIMIT: u32 = 100_000;
@@ -90,8 +90,21 @@ impl Netem {
         for (&link, drops) in &mut self.links {
             self.overflowed += drops.take_overflow(hub, link).unwrap_or(0);
         }
-        self.overflowed
+        let devices = std::fs::read_to_string("/proc/thread-self/net/dev").unwrap_or_default();
+        self.overflowed + backlog_drops(&devices)
     }
+}
+
+/// Packets that a netem's device or a host's port sent into a full `netdev_max_backlog`.
+fn backlog_drops(devices: &str) -> u64 {
+    const TRANSMIT_DROPS: usize = 11;
+    let drops = |line: &str| {
+        let (name, counters) = line.trim().split_once(':')?;
+        let carries_traffic = name.split('-').all(|part| part.parse::<Host>().is_ok());
+        let count = counters.split_whitespace().nth(TRANSMIT_DROPS)?;
+        count.parse::<u64>().ok().filter(|_| carries_traffic)
+    };
+    devices.lines().filter_map(drops).sum()
 }
 
 impl Drops {
@@ -173,4 +186,14 @@ fn options(state: &LinkState, seed: u64) -> Vec<u8> {
     options.resize(start + attributes.as_slice().buffer_len(), 0);
     attributes.as_slice().emit(&mut options[start..]);
     options
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_drops_on_the_way_to_a_host_are_overflow() {
+        let drops = |name| super::backlog_drops(&format!(" {name}: 1 1 1 1 1 1 1 1 1 1 1 7 1 1"));
+        assert_eq!(["n1", "clients-n2"].map(drops), [7, 7]);
+        assert_eq!(["sink", "relay", "n1-n2-to"].map(drops), [0, 0, 0]);
+    }
 }
