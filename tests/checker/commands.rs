@@ -56,7 +56,7 @@ fn options_settle_the_verdict() {
         ("check - --keyed", PAIRS, 0),
         ("check - --unkeyed", PAIRS, 1),
         ("check -", &repeats, 0),
-        ("check - --timeout 1ns", &repeats, 2),
+        ("check - --timeout 1ms", &repeats.repeat(20_000), 2),
         ("check -", "", 254),
     ] {
         assert_eq!(netsplit(args, input).0, expected, "{args}");
