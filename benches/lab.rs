@@ -2,17 +2,24 @@
 //!
 //! Isolation must come before threads, so each measurement runs in a new copy of this program.
 
+#[path = "../tests/support/mod.rs"]
+mod support;
+
 use std::io::{IoSliceMut, Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::os::fd::AsRawFd;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant, SystemTime};
 use std::{env, fs, thread};
 
 use anyhow::{Context, Result, bail, ensure};
+use futures_util::FutureExt;
 use netsplit::lab::{self, Config, Host, Lab, Link, LinkState, NodeId, Shaper};
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt};
 use nix::sys::time::TimeSpec;
+
+use support::processes::Running;
+use support::{NETSPLIT, Place, WRK_LOAD, database, socket_on};
 
 const PART: &str = "LAB_BENCH_PART";
 const ROUNDS: usize = 15;
@@ -42,6 +49,9 @@ fn main() -> Result<()> {
     let Ok(part) = env::var(PART) else {
         return measure_all();
     };
+    if part == "loaded" {
+        return delays_under_load();
+    }
     let isolation = lab::isolate()?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -57,7 +67,7 @@ fn main() -> Result<()> {
         let lab = &mut Lab::new(&isolation, config).await?;
         match part.as_str() {
             "partitions" => partitions(lab).await,
-            "delays" => delays(lab).await,
+            "delays" => delays(udp_pair(lab)?, async |asked| delay(lab, LINK, asked).await).await,
             "packets" => packets(lab).await,
             "bandwidth" => bandwidth(lab).await,
             "teardown" => fill(lab).await,
@@ -108,6 +118,10 @@ fn measure_all() -> Result<()> {
     for part in ["partitions", "delays", "packets", "bandwidth"] {
         println!("{}", run(part)?);
     }
+    let mut loaded = Command::new(NETSPLIT);
+    loaded.args(["lab", "--bin", &database("etcd-3.4.23"), "--"]);
+    loaded.arg(env::current_exe()?).env(PART, "loaded");
+    println!("under full etcd load:\n{}", output_of(&mut loaded)?);
     println!("wire 50 nodes: {:.0} ms", run("50")?.parse::<f64>()?);
     Ok(())
 }
@@ -175,19 +189,24 @@ async fn partitions(lab: &mut Lab) -> Result<()> {
 
 fn udp_pair(lab: &Lab) -> Result<(UdpSocket, UdpSocket)> {
     let bind = |host: Host| lab.within(host, || UdpSocket::bind((host.address(), 0)));
-    let (sender, receiver) = (bind(LINK.from)??, bind(LINK.to)??);
+    connected(bind(LINK.from)??, bind(LINK.to)??)
+}
+
+fn connected(sender: UdpSocket, receiver: UdpSocket) -> Result<(UdpSocket, UdpSocket)> {
     sender.connect(receiver.local_addr()?)?;
     receiver.set_read_timeout(Some(Duration::from_secs(5)))?;
     Ok((sender, receiver))
 }
 
 /// From just before `send` on one node to the kernel's arrival stamp on the other.
-async fn delays(lab: &mut Lab) -> Result<()> {
+async fn delays(
+    (sender, receiver): (UdpSocket, UdpSocket),
+    mut set_delay: impl AsyncFnMut(u64) -> Result<()>,
+) -> Result<()> {
     const COUNT: usize = 500;
-    let (sender, receiver) = udp_pair(lab)?;
     setsockopt(&receiver, sockopt::ReceiveTimestampns, &true)?;
     for asked in [1, 5, 20, 100, 500] {
-        delay(lab, LINK, asked).await?;
+        set_delay(asked).await?;
         let errors = thread::scope(|scope| {
             scope.spawn(|| {
                 (0..COUNT).try_for_each(|_| {
@@ -207,6 +226,25 @@ async fn delays(lab: &mut Lab) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// Inside `netsplit lab`: the same on a follower's links, while wrk keeps etcd and both cores busy.
+fn delays_under_load() -> Result<()> {
+    let place = Place::new();
+    let bound = place.netsplit("do let x = follower").exits(0).stdout;
+    let follower: NodeId = bound.trim().trim_start_matches("let x = ").parse()?;
+    let other = NodeId::new(usize::from(follower.index() == 0));
+    let mut load = Command::new("sh");
+    load.args([WRK_LOAD, "1m"]).stdout(Stdio::null());
+    let _load = Running::start(load);
+    let set_delay = async |asked| {
+        place.netsplit(&format!("do delay {asked}ms x")).exits(0);
+        Ok(())
+    };
+    let sockets = connected(socket_on(other), socket_on(follower))?;
+    delays(sockets, set_delay)
+        .now_or_never()
+        .context("nothing here waits")?
 }
 
 fn latency(socket: &UdpSocket) -> Result<f64> {

@@ -12,7 +12,7 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use support::processes::Running;
-use support::{Place, database};
+use support::{Place, WRK_LOAD, database};
 
 const SHORT: [(&str, fn()); 4] = [
     ("overhead", overhead),
@@ -140,27 +140,49 @@ fn watched(place: &Place, args: &str) -> (Value, Vec<Usage>) {
     (running.wait().json(), samples)
 }
 
-const WRK_SCRIPT: &str = r#"
-local turn = 0
-request = function()
-  turn = turn + 1
-  if turn % 2 == 0 then return wrk.format("POST", "/v3/kv/range", nil, '{"key":"bmV0c3BsaXQvMA=="}') end
-  return wrk.format("POST", "/v3/kv/put", nil, '{"key":"bmV0c3BsaXQvMA==","value":"MTIzNDU2"}')
-end"#;
-
 fn throughput() {
     let rounds = (0..3).map(|_| {
         let place = Place::new();
-        place.write("mix.lua", WRK_SCRIPT);
-        place.write("load", "for n in $NETSPLIT_NODES; do wrk -t1 -c10 -d20s -s mix.lua http://$n:2379 & done; wait");
-        let wrk = place.netsplit(&format!("lab {} -- sh load", bin("etcd-3.4.23"))).exits(0).stdout;
+        let wrk = place
+            .netsplit(&format!(
+                "lab {} -- sh '{WRK_LOAD}' 20s",
+                bin("etcd-3.4.23")
+            ))
+            .exits(0)
+            .stdout;
         assert!(!wrk.contains("Non-2xx"), "{wrk}");
-        let peer: f64 = wrk.lines().filter_map(|line| line.strip_prefix("Requests/sec:")?.trim().parse::<f64>().ok()).sum();
+        let peer: f64 = wrk
+            .lines()
+            .filter_map(|line| {
+                line.strip_prefix("Requests/sec:")?
+                    .trim()
+                    .parse::<f64>()
+                    .ok()
+            })
+            .sum();
 
-        let (results, usage) = watched(&place, &format!("run {} --rate max --clients 50 --mix 1:1:0 --faults none", bin("etcd-3.4.23")));
+        let (results, usage) = watched(
+            &place,
+            &format!(
+                "run {} --rate max --clients 50 --mix 1:1:0 --faults none",
+                bin("etcd-3.4.23")
+            ),
+        );
         let ours = results["ops"]["ok"].as_f64().unwrap() / seconds(&results["timings"]["load_ms"]);
-        let (last, servers) = (usage[usage.len() - 1], usage.iter().map(|sample| sample.other_ticks).fold(0.0, f64::max));
-        [peer, ours, ours / peer, last.own_ticks / (last.own_ticks + servers), last.peak_megabytes]
+        let (last, servers) = (
+            usage[usage.len() - 1],
+            usage
+                .iter()
+                .map(|sample| sample.other_ticks)
+                .fold(0.0, f64::max),
+        );
+        [
+            peer,
+            ours,
+            ours / peer,
+            last.own_ticks / (last.own_ticks + servers),
+            last.peak_megabytes,
+        ]
     });
     let rounds = rounds.collect_vec();
     let [peer, ours, ratio, cpu, memory] =

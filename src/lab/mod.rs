@@ -121,8 +121,9 @@ impl Lab {
     }
 
     /// Why this machine, and not the database, may be to blame for a node's death.
-    pub fn exhausted(&self) -> Option<String> {
-        self.storage.exhausted()
+    /// The kernel counts its kills for the whole machine, so they explain only a SIGKILL.
+    pub fn exhausted(&self, by_sigkill: bool) -> Option<String> {
+        self.storage.exhausted(by_sigkill)
     }
 
     /// Starts a program on a host, without privileges and in a session of its own.

@@ -51,7 +51,7 @@ impl Storage {
         })
     }
 
-    pub fn exhausted(&self) -> Option<String> {
+    pub fn exhausted(&self, by_sigkill: bool) -> Option<String> {
         let free = statvfs(&mounts::private("nodes")).map(|disk| {
             let no_inodes = disk.files() > 0 && disk.files_available() == 0;
             let bytes = u128::from(disk.blocks_available()) * u128::from(disk.fragment_size());
@@ -64,7 +64,7 @@ impl Storage {
             };
             return Some(format!("{place} is full ({} MB free)", free / 1_000_000));
         }
-        out_of_memory(&self.earlier_counters, &counters())
+        out_of_memory(&self.earlier_counters, &counters()).filter(|_| by_sigkill)
     }
 }
 

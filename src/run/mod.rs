@@ -159,7 +159,6 @@ pub async fn run(
     };
     let outcome = ticking(phases.run(&script), tick).await;
 
-    let exhausted = stage.lab.exhausted();
     stage.database()?.stop().await;
     ending.failure = outcome
         .and(recorder.flush())
@@ -168,7 +167,7 @@ pub async fn run(
     if phase.get() != Phase::Starting {
         ending.crashes = crashes.take();
     }
-    blame_machine(&mut ending, exhausted);
+    blame_machine(&mut ending, &stage.lab);
     if stop.is_cancelled() && !interrupt.is_cancelled() && ending.failure.is_none() {
         ending
             .doubts
@@ -198,8 +197,14 @@ async fn ticking<T>(work: impl Future<Output = T>, tick: impl Fn()) -> T {
 }
 
 /// A node that died for want of memory or disk is this machine's failure, not a finding.
-fn blame_machine(ending: &mut Ending, exhausted: Option<String>) {
-    let Some(cause) = exhausted else { return };
+fn blame_machine(ending: &mut Ending, lab: &Lab) {
+    let by_sigkill = ending
+        .crashes
+        .iter()
+        .all(|crash| crash.status.contains("SIGKILL"));
+    let Some(cause) = lab.exhausted(by_sigkill) else {
+        return;
+    };
     if let Some(crash) = std::mem::take(&mut ending.crashes).first() {
         ending.failure = Some(format!(
             "{} died ({}), and {cause}",

@@ -353,9 +353,9 @@ pub fn a_full_disk_is_noticed() {
             ..config(1)
         },
         async |lab| {
-            assert_eq!(lab.exhausted(), None);
+            assert_eq!(lab.exhausted(false), None);
             fs::write(lab.node_dir(NodeId::new(0)).join("log"), vec![0; 20 << 20]).unwrap();
-            let reason = lab.exhausted().unwrap();
+            let reason = lab.exhausted(false).unwrap();
             assert!(reason.contains("is full"), "{reason}");
         },
     );

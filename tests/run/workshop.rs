@@ -5,10 +5,10 @@ use std::net::UdpSocket;
 use std::time::Duration;
 
 use itertools::{Itertools, iproduct};
-use netsplit::lab::{self, Host, NodeId};
+use netsplit::lab::{Host, NodeId};
 
 use crate::etcd;
-use crate::support::{Ended, Place, database};
+use crate::support::{Ended, Place, database, socket_on};
 
 const CLIENTS: usize = 5;
 type Links = BTreeSet<(usize, usize)>;
@@ -18,18 +18,7 @@ struct Probes(Vec<UdpSocket>);
 
 impl Probes {
     fn new() -> Probes {
-        let on_node = |node: NodeId| {
-            std::thread::spawn(move || {
-                lab::enter(node).map(|()| UdpSocket::bind((node.address(), 0)))
-            })
-        };
-        let nodes = (0..5).map(|index| {
-            on_node(NodeId::new(index))
-                .join()
-                .unwrap()
-                .unwrap()
-                .unwrap()
-        });
+        let nodes = (0..5).map(NodeId::new).map(socket_on);
         Probes(
             nodes
                 .chain([UdpSocket::bind((Host::Clients.address(), 0)).unwrap()])

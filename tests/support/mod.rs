@@ -4,15 +4,26 @@
 
 pub mod processes;
 
+use std::net::UdpSocket;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
+use netsplit::lab::{self, NodeId};
 use serde_json::Value;
 use tempfile::TempDir;
 
 pub const NETSPLIT: &str = env!("CARGO_BIN_EXE_netsplit");
+
+/// Inside a lab, puts wrk's load on etcd for as long as its argument says.
+pub const WRK_LOAD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/wrk/load.sh");
+
+/// Inside a lab, a socket on one of its nodes.
+pub fn socket_on(node: NodeId) -> UdpSocket {
+    let bind = move || lab::enter(node).map(|()| UdpSocket::bind((node.address(), 0)));
+    std::thread::spawn(bind).join().unwrap().unwrap().unwrap()
+}
 
 /// The program that `scripts/obtain NAME` put in the cache, such as `etcd-3.4.23`.
 pub fn database(name: &str) -> String {
