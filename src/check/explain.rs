@@ -237,9 +237,36 @@ impl<'a> Scene<'a> {
         let built_on_old = self.last.function == Function::Cas && write.function == Function::Write;
         let stayed_old = sightings().all(|seen| seen == old)
             && (Some(old) == self.initial || sightings().count() > 1);
+        // Until the node that acknowledged it has forgotten it, the others may only be lagging.
+        let is_forgotten = self.history.node(write).is_none_or(|node| {
+            later().any(|op| {
+                op.call > write.ret && observed(op).is_some() && self.history.node(op) == Some(node)
+            })
+        });
         write.function != Function::Read
             && later().all(|operation| observed(operation) != Some(write.value))
-            && (built_on_old || stayed_old)
+            && (built_on_old || stayed_old && is_forgotten)
+    }
+
+    /// For a read that only unacknowledged writes could have explained: the last acknowledged
+    /// change before it, which came after every acknowledged write of its value.
+    fn replacer(&self) -> Option<&'a Operation> {
+        let is_acknowledged =
+            |op: &&Operation| op.outcome == Outcome::Ok && op.function != Function::Read;
+        let changes = self.operations.iter().copied().filter(is_acknowledged);
+        let replacer = changes
+            .filter(|op| op.ret < self.last.call && op.value != self.needed())
+            .max_by_key(|op| op.call)?;
+        let written = self
+            .writers(self.needed())
+            .filter(is_acknowledged)
+            .map(|writer| writer.ret)
+            .max()?;
+        let is_stale = self.last.function == Function::Read && written < replacer.call;
+        let has_doubtful = self
+            .writers(self.needed())
+            .any(|writer| writer.outcome != Outcome::Ok);
+        (is_stale && has_doubtful).then_some(replacer)
     }
 
     fn no_order(&self, core: Vec<&'a Operation>) -> Account<'a> {
@@ -296,6 +323,26 @@ impl<'a> Scene<'a> {
             .take(MAX_CONTEXT)
             .chain(sole_writers)
             .collect();
+        if let Some(replacer) = self.replacer() {
+            let stale = sentence(format!(
+                "{}, but {} had been acknowledged before that read began, and no write of {value} was acknowledged afterwards",
+                clause(history, self.last),
+                noun(history, replacer),
+            ));
+            let unacknowledged = "Those whose outcome is unknown cannot explain it: each takes effect at most once, and";
+            return Account {
+                kind: ViolationKind::StaleRead,
+                summary: format!(
+                    " after {} had replaced {value}",
+                    history.show(replacer.value)
+                ),
+                explanation: format!(
+                    "{stale} {unacknowledged} no order that keeps to real time fits this read{together}."
+                ),
+                others: [core, context, vec![replacer]].concat(),
+                replaced_at: replacer.completion_time(),
+            };
+        }
         Account {
             kind: self.kind_or(ViolationKind::NoOrder),
             summary: ", which no order of the operations around it explains".to_owned(),

@@ -9,7 +9,24 @@ use crate::{analyse, analyse_serial, build, events, read};
 #[test]
 fn each_kind_is_named() {
     use ViolationKind::{ImpossibleCas, LostWrite, NeverWritten, NoOrder, StaleRead};
-    let cases: [(&[&str], _, &[u64]); 9] = [
+    let cases: [(&[&str], _, &[u64]); 11] = [
+        (
+            &[
+                "0 ok write 1",
+                "1 info write 1",
+                "0 ok write 2",
+                "2 ok read 1",
+                "0 ok write 3",
+                "2 ok read 1",
+            ],
+            StaleRead,
+            &[2, 4, 6, 8, 10],
+        ),
+        (
+            &["0 ok write 1", "0 info cas [5 6]", "1 ok read 6"],
+            NoOrder,
+            &[2, 4],
+        ),
         (
             &["0 ok write 1", "0 ok write 2", "1 ok read 2", "1 ok read 1"],
             StaleRead,
@@ -58,6 +75,26 @@ fn each_kind_is_named() {
             kind,
             "{analysis}"
         );
+    }
+}
+
+#[test]
+fn a_write_is_lost_only_once_its_own_node_has_forgotten_it() {
+    for (reader, kind) in [
+        ("n1", ViolationKind::LostWrite),
+        ("n2", ViolationKind::StaleRead),
+    ] {
+        let operations = [("write", json!(1), "n1"), ("read", json!(null), reader)];
+        let lines = operations.iter().flat_map(|(f, value, node)| {
+            ["invoke", "ok"].map(|kind| {
+                format!(
+                    "{}\n",
+                    json!({"process": 0, "type": kind, "f": f, "value": value, "node": node})
+                )
+            })
+        });
+        let analysis = analyse(&read(lines.collect::<String>()).unwrap());
+        assert_eq!(analysis.violation.unwrap().kind, kind);
     }
 }
 
