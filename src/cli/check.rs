@@ -23,8 +23,22 @@ use crate::store::StoredRun;
   netsplit check history.edn --json
   netsplit check jepsen.log --initial 0")]
 pub struct Check {
+    /// A history, a run folder, or - for standard input
+    #[arg(value_name = "FILE|DIR|-")]
+    path: PathBuf,
     #[command(flatten)]
-    input: Input,
+    judging: Judging,
+    /// Print the results as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// How to read and check a history.
+#[derive(Args)]
+#[command(about = None, long_about = None)]
+pub struct Judging {
+    #[command(flatten)]
+    reading: Reading,
     /// What each register holds at first
     #[arg(long, value_name = "JSON", default_value = "null", value_parser = json_value, allow_negative_numbers = true)]
     initial: Value,
@@ -34,17 +48,12 @@ pub struct Check {
     /// Give up, with the verdict unknown, when the search needs more memory than this
     #[arg(long, value_name = "MIB", default_value_t = 1024, value_parser = clap::value_parser!(u32).range(1..))]
     memory: u32,
-    /// Print the results as JSON
-    #[arg(long)]
-    json: bool,
 }
 
-/// Where a history is, and how to read it.
+/// How to read a history.
 #[derive(Args)]
-pub struct Input {
-    /// A history, a run folder, or - for standard input
-    #[arg(value_name = "FILE|DIR|-")]
-    path: PathBuf,
+#[command(about = None, long_about = None)]
+pub struct Reading {
     /// Values are [key value] pairs [default: recognised from the file]
     #[arg(long, conflicts_with = "unkeyed")]
     keyed: bool,
@@ -53,24 +62,20 @@ pub struct Input {
     unkeyed: bool,
 }
 
-impl Input {
+impl Reading {
     fn options(&self) -> ReadOptions {
         ReadOptions {
             keyed: (self.keyed || self.unkeyed).then_some(self.keyed),
         }
     }
 
-    fn is_stdin(&self) -> bool {
-        self.path == Path::new("-")
-    }
-
-    pub fn read(&self) -> Result<History> {
-        if self.is_stdin() {
+    pub fn read(&self, path: &Path) -> Result<History> {
+        if path == Path::new("-") {
             return history::read(std::io::stdin().lock(), &self.options())
                 .context("cannot read standard input");
         }
-        history::read_path(&self.path, &self.options())
-            .with_context(|| format!("cannot read {}", self.path.display()))
+        history::read_path(path, &self.options())
+            .with_context(|| format!("cannot read {}", path.display()))
     }
 }
 
@@ -84,7 +89,7 @@ impl Check {
     pub fn execute(self) -> Result<Exit> {
         let StoredRun {
             history, results, ..
-        } = self.judge().map_err(BadInput)?;
+        } = self.judging.judge(&self.path).map_err(BadInput)?;
         history.warnings().iter().for_each(warn);
         if self.json {
             say_json(&results)
@@ -93,8 +98,10 @@ impl Check {
         }?;
         Ok(Exit::from(&results))
     }
+}
 
-    fn judge(&self) -> Result<StoredRun> {
+impl Judging {
+    pub fn judge(&self, path: &Path) -> Result<StoredRun> {
         let line = progress_line();
         let show = move |Progress { done, total }| {
             line.set_message(format!("checked {done} of {total} operations"))
@@ -105,9 +112,9 @@ impl Check {
             memory: (self.memory as usize).saturating_mul(1 << 20),
             progress: Some(Arc::new(show)),
         };
-        if !self.input.is_stdin() && self.input.path.is_dir() {
-            return StoredRun::open(&self.input.path, &self.input.options(), &checking);
+        if path != Path::new("-") && path.is_dir() {
+            return StoredRun::open(path, &self.reading.options(), &checking);
         }
-        Ok(StoredRun::bare(self.input.read()?, &checking))
+        Ok(StoredRun::bare(self.reading.read(path)?, &checking))
     }
 }

@@ -1,11 +1,13 @@
 //! `netsplit export`
 
+use std::path::PathBuf;
+
 use anyhow::{Result, anyhow};
 use clap::Args;
 use serde_json::Value;
 
 use super::Exit;
-use super::check::{Input, json_value};
+use super::check::{Reading, json_value};
 use super::output::{emit, warn};
 use crate::history;
 use crate::run::BadInput;
@@ -16,8 +18,11 @@ use crate::run::BadInput;
   netsplit export store/latest > history.edn
   netsplit export store/latest --key 3 > key-3.edn")]
 pub struct Export {
+    /// A history, a run folder, or - for standard input
+    #[arg(value_name = "FILE|DIR|-")]
+    path: PathBuf,
     #[command(flatten)]
-    input: Input,
+    reading: Reading,
     /// Only this key, with plain values: Knossos checks one register at a time
     #[arg(long, value_name = "JSON", value_parser = json_value, allow_negative_numbers = true)]
     key: Option<Value>,
@@ -25,7 +30,7 @@ pub struct Export {
 
 impl Export {
     pub fn execute(self) -> Result<Exit> {
-        let history = self.input.read().map_err(BadInput)?;
+        let history = self.reading.read(&self.path).map_err(BadInput)?;
         history.warnings().iter().for_each(warn);
         let mut edn = Vec::new();
         match &self.key {

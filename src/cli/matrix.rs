@@ -31,7 +31,7 @@ use crate::store::Folder;
 pub struct Matrix {
     #[command(flatten)]
     output: Output,
-    /// Labs to run at once [default: as many as the cores and memory allow]
+    /// Labs to run at once [default: two for each core, as memory allows]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=64))]
     jobs: Option<usize>,
     #[command(flatten)]
@@ -45,7 +45,10 @@ impl Matrix {
             let (settings, subject) = survey(isolation, &self.options).await?;
             let matrix = matrix::Matrix::prepare(&settings, &subject).map_err(BadInput)?;
             let folder = Folder::create(out.as_deref(), "matrix").map_err(BadInput)?;
-            let jobs = self.jobs.unwrap_or_else(|| default_jobs(settings.nodes));
+            // Fewer than a hunt, since a crowded machine would swamp the latencies.
+            let jobs = self
+                .jobs
+                .unwrap_or_else(|| default_jobs(settings.nodes).div_ceil(2));
             tell(
                 json,
                 format_args!(

@@ -8,11 +8,12 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use super::Exit;
+use super::check::Judging;
 use super::output::{emit, say};
 use crate::campaign::hunt::{self, Totals};
 use crate::report::page;
 use crate::run::BadInput;
-use crate::store::{REPORT, StoredRun};
+use crate::store::REPORT;
 
 /// Write the page that explains a history or a stored run, or that adds up hunts
 #[derive(Args)]
@@ -27,6 +28,8 @@ pub struct Report {
     /// The page, or - for standard output [default: report.html in DIR, or FILE ending in .html]
     #[arg(long, value_name = "FILE.html")]
     out: Option<PathBuf>,
+    #[command(flatten)]
+    judging: Judging,
 }
 
 impl Report {
@@ -34,7 +37,7 @@ impl Report {
         let (out, html, account, exit) = match &self.inputs[..] {
             [input] if !Totals::are_in(input) => {
                 let out = destination(input, self.out).map_err(BadInput)?;
-                let stored = StoredRun::open(input, &Default::default(), &Default::default());
+                let stored = self.judging.judge(input);
                 let stored = stored.map_err(BadInput)?;
                 let verdict = stored.results.analysis.verdict.to_string();
                 (out, page(&stored), verdict, Exit::from(&stored.results))

@@ -20,21 +20,21 @@ pub struct Series {
     pub points: Vec<(f64, [f64; 3])>,
 }
 
-/// The light theme's colours and their classes. `style.css` finds them by value to apply the dark theme.
-const TONES: [(RGBColor, &str); 3] = [
-    (RGBColor(0x1f, 0x74, 0xc9), "read"),
-    (RGBColor(0xd9, 0x7b, 0x06), "write"),
-    (RGBColor(0x12, 0x97, 0x7f), "cas"),
+/// Each line's colour in the light theme, by which `style.css` finds it, then its class and its mark.
+const TONES: [(RGBColor, &str, &str); 3] = [
+    (RGBColor(0x1f, 0x74, 0xc9), "read", "●"),
+    (RGBColor(0xd9, 0x7b, 0x06), "write", "▲"),
+    (RGBColor(0x12, 0x97, 0x7f), "cas", "✕"),
 ];
 const GRID: RGBColor = RGBColor(0xdf, 0xe3, 0xea);
 
 impl Chart {
-    /// Each series' name, and the class that gives its colour.
-    pub(super) fn legend(&self) -> Vec<(&str, &str)> {
+    /// Each series' name, the class that gives its colour, and its mark.
+    pub(super) fn legend(&self) -> Vec<(&str, &str, &str)> {
         self.series
             .iter()
             .zip(TONES)
-            .map(|(series, (_, class))| (series.name, class))
+            .map(|(series, (_, class, mark))| (series.name, class, mark))
             .collect()
     }
 
@@ -73,20 +73,19 @@ impl Chart {
             .y_label_formatter(&number)
             .x_desc(self.axis)
             .draw()?;
-        for (at, (series, (colour, _))) in self.series.iter().zip(TONES).enumerate() {
+        for (at, (series, (colour, ..))) in self.series.iter().zip(TONES).enumerate() {
             let medians = series
                 .points
                 .iter()
                 .map(|(x, [_, median, _])| (*x, *median));
-            // Lines often coincide, so each is thinner than the one beneath it.
-            let weight = (self.series.len() - at) as u32;
-            chart.draw_series(
-                LineSeries::new(
-                    medians,
-                    colour.filled().stroke_width(weight.max(2) + weight / 3),
-                )
-                .point_size(2 + weight),
-            )?;
+            chart.draw_series(LineSeries::new(medians.clone(), colour.stroke_width(2)))?;
+            match at {
+                0 => chart.draw_series(medians.map(|at| Circle::new(at, 4, colour.filled()))),
+                1 => {
+                    chart.draw_series(medians.map(|at| TriangleMarker::new(at, 6, colour.filled())))
+                }
+                _ => chart.draw_series(medians.map(|at| Cross::new(at, 4, colour.stroke_width(2)))),
+            }?;
             let spreads = series
                 .points
                 .iter()

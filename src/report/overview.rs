@@ -12,7 +12,7 @@ use crate::check::Verdict;
 pub struct Overview {
     /// The verdict of the whole.
     pub verdict: Verdict,
-    /// The finding, in a sentence.
+    /// The sentence that follows it.
     pub title: String,
     /// The command that repeats it all.
     pub command: String,
@@ -53,9 +53,10 @@ impl Overview {
             });
         }
         format!(
-            "{}\n\n{}\n\n{}",
+            "{}\n\n{}\n\n{}: {}",
             table.trim_fmt(),
             self.notes.join("\n"),
+            self.verdict,
             self.title
         )
     }

@@ -25,6 +25,9 @@ pub fn count(number: impl Borrow<u64>) -> String {
 
 /// A number to about three significant digits.
 pub fn figure(number: f64) -> String {
+    if number == 0.0 {
+        return "0".into();
+    }
     let decimals = [10.0, 100.0]
         .iter()
         .filter(|limit| number < **limit)

@@ -69,3 +69,12 @@ fn bad_input_leaves_no_page() {
         .exits(254)
         .says("no such folder");
 }
+
+#[test]
+fn the_options_of_check_apply() {
+    let place = Place::new();
+    place.write("zero.log", "0 :invoke :read nil\n0 :ok :read 0\n");
+    place.netsplit("report zero.log").exits(1);
+    place.netsplit("report zero.log --initial 0").exits(0);
+    assert!(place.read("zero.html").contains("Valid"));
+}

@@ -1,8 +1,12 @@
 //! The matrix, on real clusters.
 
-use serde_json::Value;
+use netsplit::campaign::matrix::promise::judge;
+use netsplit::check::Status;
+use netsplit::system::Tier;
+use serde_json::{Value, json};
 
 use crate::page::browse;
+use crate::story::Story;
 use crate::support::{Place, database};
 
 fn matrix(options: &str) -> String {
@@ -43,7 +47,7 @@ fn stale_reads_break_linearizability_but_no_promise() {
     let links = browser.eval("[...document.links].map(link => link.getAttribute('href'))");
     assert_eq!(
         links,
-        serde_json::json!([
+        json!([
             "linearizable/partition/report.html",
             "stale/partition/report.html"
         ])
@@ -67,4 +71,60 @@ fn a_tier_that_the_version_lacks_is_refused() {
         .netsplit(&matrix("--plan three-regions"))
         .exits(254)
         .says("--faults");
+}
+
+#[test]
+fn nodes_that_never_form_one_cluster_break_the_promise() {
+    let place = Place::new();
+    let system = r#"
+        name = "loners"
+        reads = ["linearizable"]
+        [node]
+        program = "etcd"
+        args = [
+            "--data-dir", "{{ data }}/etcd",
+            "--listen-client-urls", "http://{{ address }}:2379",
+            "--advertise-client-urls", "http://{{ address }}:2379",
+        ]
+        [client]
+        protocol = "etcd"
+        port = 2379"#;
+    place.write("loners.toml", system);
+    let ended = place.netsplit(&matrix(
+        "--system loners.toml --faults none --nodes 2 --time 1s",
+    ));
+    ended
+        .exits(1)
+        .says("a promise was broken in linearizable/none");
+}
+
+#[test]
+fn a_weak_tier_may_be_stale_and_nothing_worse() {
+    let promise = |tier, story: &Story, doubt: Option<&str>| {
+        let (place, mut run) = (Place::new(), story.run());
+        place.write("history.jsonl", story.jsonl());
+        run.results.ending.doubts.extend(doubt.map(String::from));
+        judge(tier, &run, &place.path("")).unwrap().0
+    };
+    let stale = || Story::partition(json!(1), json!(1));
+    assert_eq!(promise(Tier::Linearizable, &stale(), None), Status::Broken);
+    assert_eq!(promise(Tier::Stale, &stale(), None), Status::Held);
+    assert_eq!(
+        promise(Tier::Stale, &stale(), Some("no recovery")),
+        Status::Unknown
+    );
+
+    // Each of these comes after the stale read, which is all that the run's own verdict names.
+    for (f, value, status) in [
+        ("cas", json!([7, 50]), Status::Held),
+        ("cas", json!([9, 50]), Status::Broken),
+        ("read", json!(8), Status::Held),
+        ("read", json!(9), Status::Broken),
+        ("read", json!(60), Status::Broken),
+    ] {
+        let mut story = stale();
+        story.op(1, [5000, 5010], f, value.clone(), json!({"key": "b"}));
+        story.op(1, [6000, 6010], "write", json!(60), json!({"key": "b"}));
+        assert_eq!(promise(Tier::Leader, &story, None), status, "{f} {value}");
+    }
 }

@@ -267,11 +267,15 @@ fn a_long_history_is_thinned_but_keeps_what_matters() {
     browser.fill("[data-filter=process]", "");
     browser.click("#history [data-move=witness]");
     let near = browser.texts("#operations td:nth-child(7)");
-    assert!(
-        near.ends_with(
-            &["write 29998", "write 29999", "write 30000", "read → 29998"].map(String::from)
-        ),
-        "{near:?}"
+    assert_eq!(
+        near,
+        [
+            "write 29998",
+            "write 29999",
+            "write 30000",
+            "read → 29998",
+            "write 30001"
+        ]
     );
     assert_eq!(browser.complaints(), [] as [Value; 0]);
 }

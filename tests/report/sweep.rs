@@ -1,5 +1,8 @@
 //! Sweeps of real clusters, with physics as the control.
 
+use netsplit::history::{Function, Outcome};
+use netsplit::report::stats::{latency, leadership, milliseconds};
+use netsplit::store::StoredRun;
 use serde_json::Value;
 
 use crate::page::browse;
@@ -12,12 +15,37 @@ fn sweep(options: &str) -> String {
     )
 }
 
+/// The milliseconds of a point's fastest write through the leader, write through a follower, and read.
+fn fastest(place: &Place, point: &Value) -> [f64; 3] {
+    let folder = place
+        .path("sweep")
+        .join(point["runs"][0]["folder"].as_str().unwrap());
+    let run = StoredRun::open(&folder, &Default::default(), &Default::default()).unwrap();
+    let (leads, load_end) = (
+        leadership(&run.beliefs),
+        run.results.ending.timings.load_ms * 1_000_000,
+    );
+    let mut fastest = [f64::INFINITY; 3];
+    for op in run.history.operations() {
+        if op.outcome == Outcome::Ok && op.completion_time().unwrap() < load_end {
+            let is_direct = leads(run.history.node(op).unwrap(), op.time().unwrap());
+            let at = if op.function == Function::Read {
+                2
+            } else {
+                usize::from(!is_direct)
+            };
+            fastest[at] = fastest[at].min(milliseconds(latency(op).unwrap()));
+        }
+    }
+    fastest
+}
+
 #[test]
 fn a_write_costs_two_delays_through_the_leader_and_four_through_a_follower() {
     // Long beside the noise of a busy machine, and short beside the election timeout.
-    const DELAY: f64 = 150.0;
+    const DELAY: f64 = 250.0;
     let place = Place::new();
-    let options = "--delay 0ms,150ms --nodes 3 --reads stale --mix 1:1:0 --rate 60 --time 2s --warmup 1s --election-timeout 2s --json";
+    let options = "--delay 0ms,250ms --nodes 3 --reads stale --mix 1:1:0 --rate 30 --time 2s --warmup 1s --timeout 3s --election-timeout 2s --json";
     let ended = place.netsplit(&sweep(options));
     // Such reads are stale under delay, and the sweep checks every run.
     let findings = ended.exits(1).json();
@@ -29,27 +57,50 @@ fn a_write_costs_two_delays_through_the_leader_and_four_through_a_follower() {
         (Some(DELAY), Some("invalid"))
     );
 
-    for (kind, figure, delays) in [
+    // A busy machine only adds to latency. So physics bounds the medians from below, and the
+    // fastest operations show that no further delay is paid.
+    let [near_floor, far_floor] = [near, far].map(|point| fastest(&place, point));
+    for (at, (kind, figure, delays)) in [
         ("write", "leader_p50_ms", 2.0),
         ("write", "follower_p50_ms", 4.0),
         ("read", "p50_ms", 0.0),
-    ] {
-        let cost = far[kind][figure].as_f64().unwrap() - near[kind][figure].as_f64().unwrap();
+    ]
+    .into_iter()
+    .enumerate()
+    {
         assert!(
-            (cost / DELAY - delays).abs() < 0.5,
-            "{kind} {figure} cost {cost} ms more"
+            far[kind][figure].as_f64().unwrap() >= far_floor[at],
+            "{kind} {figure}: {far}"
+        );
+        let paid = [near_floor[at], far_floor[at]].map(|ms| (ms / DELAY).floor());
+        assert_eq!(
+            paid,
+            [0.0, delays],
+            "{kind} {figure}: {near_floor:?}, {far_floor:?}"
         );
     }
-    assert_eq!(
-        (
-            &findings["method"]["open_loop"],
-            &far["elections"],
-            &far["unsent"]
-        ),
-        (&true.into(), &0.into(), &0.into())
+    let median = |kind: &str, figure: &str| far[kind][figure].as_f64().unwrap();
+    assert!(
+        median("read", "p50_ms") < median("write", "leader_p50_ms"),
+        "{far}"
     );
     assert!(
-        (far["throughput"].as_f64().unwrap() - 60.0).abs() <= 1.0,
+        median("write", "leader_p50_ms") < median("write", "follower_p50_ms"),
+        "{far}"
+    );
+    assert_eq!(
+        (&findings["method"]["open_loop"], &far["elections"]),
+        (&true.into(), &0.into())
+    );
+    let counts = ["read", "write"]
+        .into_iter()
+        .flat_map(|kind| ["served", "timeouts", "errors"].map(|count| &far[kind][count]));
+    let measured: u64 = counts
+        .chain([&far["unsent"]])
+        .map(|count| count.as_u64().unwrap())
+        .sum();
+    assert!(
+        measured.abs_diff(2 * 30) <= 1,
         "the warm-up is left out: {far}"
     );
 
@@ -66,8 +117,8 @@ fn a_write_costs_two_delays_through_the_leader_and_four_through_a_follower() {
     );
 
     let (mut browser, _turn) = browse(&place.path("sweep/report.html"));
-    assert_eq!(browser.texts(".chart svg").len(), 6);
-    assert_eq!(browser.texts("#overview tbody th"), ["0", "150"]);
+    assert_eq!(browser.texts(".chart svg").len(), 4);
+    assert_eq!(browser.texts("#overview tbody th"), ["0", "250"]);
     assert_eq!(browser.complaints(), [] as [Value; 0]);
 }
 

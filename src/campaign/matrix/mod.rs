@@ -1,7 +1,7 @@
 //! Each read tier against each kind of fault.
 
 mod present;
-mod promise;
+pub mod promise;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -185,7 +185,7 @@ impl Matrix {
             .enumerate()
             .take_while(|_| !stop.is_cancelled());
         let ended: Vec<_> = stream::iter(wanted)
-            .map(|trial| run_cell(trial))
+            .map(run_cell)
             .buffer_unordered(jobs)
             .collect()
             .await;

@@ -112,7 +112,7 @@ impl Findings {
         notes.extend((!self.complete).then(|| "The matrix stopped before its last run.".into()));
         Overview {
             verdict: self.verdict,
-            title: format!("{}: on {}, {finding}.", self.verdict, self.system),
+            title: format!("on {}, {finding}.", self.system),
             command,
             columns: COLUMNS.map(String::from).into(),
             rows: self.cells.iter().map(Cell::row).collect(),

@@ -18,7 +18,7 @@ use crate::store::{self, StoredRun};
 use crate::system::Tier;
 
 /// Whether the run in `folder` kept the tier's promise, and why not.
-pub(super) fn judge(
+pub fn judge(
     tier: Tier,
     StoredRun {
         history, results, ..

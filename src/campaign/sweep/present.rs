@@ -96,8 +96,7 @@ impl Findings {
         Overview {
             verdict: self.verdict,
             title: format!(
-                "{}: a sweep of {} on {system}, with {reads} reads.",
-                self.verdict,
+                "a sweep of {} on {system}, with {reads} reads.",
                 axes.iter().map(|axis| axis.name).join(" and ")
             ),
             command,
@@ -202,7 +201,13 @@ impl Findings {
                 series: lines.into_iter().map(series).collect(),
             });
             let charts = charts
-                .filter(|chart| chart.series.iter().any(|series| !series.points.is_empty()))
+                .filter(|chart| {
+                    chart
+                        .series
+                        .iter()
+                        .flat_map(|series| &series.points)
+                        .any(|(_, [.., greatest])| *greatest > 0.0)
+                })
                 .collect();
             (name, charts)
         };
