@@ -232,6 +232,15 @@ fn a_log_without_times_or_nodes_gets_a_page() {
         (0, 0)
     );
     assert_eq!(browser.texts(EVENTS), ["0", "3", "5", "6"]);
+    let visible = |cells| format!("#operations {cells}:not([hidden])");
+    assert_eq!(
+        browser.texts(&visible("th")),
+        ["Event", "Process", "Operation", "Outcome"]
+    );
+    assert_eq!(
+        browser.texts(&visible("tr:last-child td")),
+        ["6", "1", "read → 1", "ok"]
+    );
     assert!(is_painted(&mut browser, "lanes"));
     assert_eq!(browser.complaints(), [] as [Value; 0]);
 }

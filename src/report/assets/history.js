@@ -65,16 +65,18 @@ Panel.add("lanes", 260, (panel) => {
   }
 });
 
+const headings = [...document.querySelectorAll("#operations th")];
+for (const heading of headings) heading.hidden ||= operations.every((op) => op[heading.dataset.field] === null);
+
 function fillTable() {
   const body = document.querySelector("#operations tbody");
-  const headings = [...document.querySelectorAll("#operations th")];
   body.replaceChildren();
   for (const op of shown.slice(0, tableRows)) {
     const row = body.insertRow();
     row.classList.toggle("witness", witness.has(op.index));
     const cells = { ...op, start: moment(op.start), latency: op.latency === null ? "" : duration(op.latency) };
-    for (const { className, dataset } of headings) {
-      Object.assign(row.insertCell(), { className, textContent: cells[dataset.field] ?? "" });
+    for (const { className, hidden, dataset } of headings) {
+      Object.assign(row.insertCell(), { className, hidden, textContent: cells[dataset.field] ?? "" });
     }
   }
   document.getElementById("shown").textContent =
