@@ -76,7 +76,7 @@ fn a_partition_has_its_availability_election_and_recovery() {
     // A read was in flight when the cut came, and counts nowhere. One was stalled at the heal, and counts as unserved.
     assert_eq!(
         figures.iter().map(|period| period.all).collect::<Vec<_>>(),
-        [of(2, 2), of(3, 6), of(3, 3)]
+        [of(2, 2), of(2, 5), of(3, 3)]
     );
     let sides = stats::by_side(&periods, &figures, &nodes);
     assert_eq!(
@@ -85,7 +85,7 @@ fn a_partition_has_its_availability_election_and_recovery() {
     );
     assert_eq!(
         sides[&(Side::Majority, "n3")],
-        [of(0, 0), of(0, 1), of(1, 1)]
+        [of(0, 0), of(0, 1), of(0, 0)]
     );
     assert_eq!(
         figures

@@ -71,10 +71,10 @@ fn a_violation_is_drawn_with_its_partition_and_figures() {
         [
             "2.00 s",
             "partition n1",
-            "50%",
+            "40%",
             "minority 33.3%",
             "100%",
-            "50%",
+            "0%",
             "n2 after 800 ms",
             "-"
         ]

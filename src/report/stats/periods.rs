@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::leaders::reigns;
 use super::{Answer, Availability, Period, Side};
-use crate::history::{Function, History, Operation};
+use crate::history::{Function, History, Operation, Outcome};
 use crate::store::Belief;
 
 /// A request that has waited this long when its node changes sides was stalled, not merely in flight.
@@ -41,7 +41,11 @@ pub fn period_stats<'a>(
             .split_at(later.partition_point(|op| next.is_none_or(|next| op.call < next.position)));
         let mut figures = PeriodStats::default();
         let mut first_writes = BTreeMap::new();
-        for op in ops {
+        // A false compare shows nothing: Consul's can come from a stale read on a node that is cut off.
+        let is_false_compare = |op: &Operation| {
+            op.outcome == Outcome::Fail && Answer::of(history, op) == Answer::Served
+        };
+        for op in ops.iter().filter(|op| !is_false_compare(op)) {
             let side = |period: &Period| period.side(history.node(op).unwrap_or_default(), nodes);
             let mut crossed = periods[at + 1..]
                 .iter()
