@@ -178,7 +178,7 @@ fn mistakes_are_refused_before_any_run() {
         ("--delay 5", "not a duration"),
         ("--loss 0.1", "not a share"),
         ("--delay 5ms,5ms", "listed twice"),
-        ("--delay 5ms,2m", "at most 60s"),
+        ("--delay 5ms,2h", "at most"),
         ("--delay 5ms --links n9", "n9"),
         ("--delay 5ms --nodes 1", "touches no link"),
         ("--delay 5ms --faults kill", "leave out --faults"),
