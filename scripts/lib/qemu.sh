@@ -1,9 +1,9 @@
 # shellcheck shell=bash
 # What the two virtual-machine tests share.
 
-# Five etcd nodes on one emulated processor cannot keep their usual deadlines.
+# etcd nodes that share one emulated processor cannot keep their usual deadlines.
 # shellcheck disable=SC2034 # used by the scripts that source this file
-slow_machine=(--start-timeout 10m --recovery 5m --election-timeout 4s --time 45s)
+slow_machine=(--nodes 3 --start-timeout 10m --recovery 5m --election-timeout 4s --time 45s)
 
 # accelerator KERNEL: prints kvm if that kernel boots under KVM, else tcg (emulation).
 # Inside another virtual machine /dev/kvm can open and then hang, so only a boot tells.
