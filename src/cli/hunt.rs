@@ -68,14 +68,10 @@ impl Hunt {
                     tell(
                         self.output.json,
                         format_args!(
-                            "Hunting in {}, seed {}, {jobs} labs at once",
+                            "Hunting in {}, seed {}, labs at once: {jobs}",
                             hunt.subject, hunt.seed
                         ),
                     );
-                    line.set_message(format!(
-                        "{} left, the first runs are under way",
-                        seconds(self.budget)
-                    ));
                     line.enable_steady_tick(Duration::from_millis(200));
                 }
                 Progress::Searching(totals) => {

@@ -1,6 +1,7 @@
 //! `netsplit lab`, and `on` and `do` inside it
 
 use std::ffi::OsString;
+use std::io::IsTerminal;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 
 use anyhow::{Result, anyhow};
@@ -9,7 +10,7 @@ use clap::Args;
 use super::output::{say, warn};
 use super::{Exit, runtime};
 use crate::lab::{self, NodeId};
-use crate::run::workshop::{self, Reply};
+use crate::run::workshop::{self, News, Reply};
 use crate::run::{BadInput, ClusterOptions};
 use crate::store::Crash;
 
@@ -74,20 +75,22 @@ impl Open {
                 std::env::join_paths(own.into_iter().chain(std::env::split_paths(&path)))?,
             );
         }
-        if self.command.is_empty() {
-            warn(
-                "A shell in the lab. Try `netsplit do partition n1` and `netsplit on n2 -- ping n1`; `exit` removes everything.",
-            );
-        }
+        let tell = |news: News<'_>| match news {
+            News::Crashed(Crash { node, status, .. }) => {
+                warn(format_args!("netsplit: {node} died unasked ({status})"))
+            }
+            News::Ready if std::io::stdin().is_terminal() => {
+                runtime::leave_ctrl_c_to_guest();
+                if self.command.is_empty() {
+                    warn(
+                        "A shell in the lab. Try `netsplit do partition n1`; `exit` removes everything.",
+                    );
+                }
+            }
+            News::Ready => {}
+        };
         runtime::isolated(async |isolation, interrupt| {
-            let on_crash = |crash: &Crash| {
-                warn(format_args!(
-                    "netsplit: {} died unasked ({})",
-                    crash.node, crash.status
-                ))
-            };
-            let status =
-                workshop::host(isolation, self.cluster, command, interrupt, &on_crash).await?;
+            let status = workshop::host(isolation, self.cluster, command, interrupt, &tell).await?;
             let code = status
                 .and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)));
             Ok(code.map_or(Exit::Interrupted, |code| Exit::Passed(code as u8)))

@@ -104,6 +104,6 @@ pub fn run_and_print(
         if let Some(failure) = &results.ending.failure {
             warn(format_args!("netsplit: {failure}"));
         }
-        Ok(exit.unless_interrupted(interrupt.is_cancelled()))
+        Ok(exit.unless_interrupted(results.ending.interrupted))
     })
 }

@@ -1,5 +1,8 @@
 //! What every command with a lab stands on: private namespaces, a runtime, and signals.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
 use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::LocalSet;
@@ -11,7 +14,12 @@ use crate::lab::{self, Isolation};
 /// The exit code of a command that a signal ended.
 pub const INTERRUPTED: u8 = 130;
 
-/// Runs `command` in private namespaces. The first signal cancels its token; a second ends it at once.
+/// `timeout` signals its child and then the whole group, which is one request and not two.
+const ECHO: Duration = Duration::from_millis(500);
+
+static CTRL_C_IS_THE_GUESTS: AtomicBool = AtomicBool::new(false);
+
+/// Runs `command` in private namespaces. A signal cancels its token; a second Ctrl-C ends it at once.
 pub fn isolated(
     command: impl AsyncFnOnce(&Isolation, &CancellationToken) -> Result<Exit>,
 ) -> Result<Exit> {
@@ -22,21 +30,7 @@ pub fn isolated(
         .context("cannot start the runtime")?;
     let interrupt = CancellationToken::new();
     let outcome = LocalSet::new().block_on(&runtime, async {
-        for kind in [
-            SignalKind::interrupt(),
-            SignalKind::terminate(),
-            SignalKind::hangup(),
-        ] {
-            let (mut signals, interrupt) = (signal(kind)?, interrupt.clone());
-            tokio::spawn(async move {
-                while signals.recv().await.is_some() {
-                    if interrupt.is_cancelled() {
-                        std::process::exit(INTERRUPTED.into());
-                    }
-                    interrupt.cancel();
-                }
-            });
-        }
+        watch_signals(interrupt.clone())?;
         command(&isolation, &interrupt).await
     });
     runtime.shutdown_background();
@@ -44,4 +38,35 @@ pub fn isolated(
         Err(_) if interrupt.is_cancelled() => Ok(Exit::Interrupted),
         outcome => outcome,
     }
+}
+
+fn watch_signals(interrupt: CancellationToken) -> Result<()> {
+    let mut ctrl_c = signal(SignalKind::interrupt())?;
+    let (mut terminate, mut hangup) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::hangup())?,
+    );
+    tokio::spawn(async move {
+        let mut first = None;
+        loop {
+            let is_ctrl_c = tokio::select! {
+                _ = ctrl_c.recv() => true,
+                _ = terminate.recv() => false,
+                _ = hangup.recv() => false,
+            };
+            if is_ctrl_c && CTRL_C_IS_THE_GUESTS.load(Ordering::Relaxed) {
+                continue;
+            }
+            if is_ctrl_c && first.get_or_insert_with(Instant::now).elapsed() > ECHO {
+                std::process::exit(INTERRUPTED.into());
+            }
+            interrupt.cancel();
+        }
+    });
+    Ok(())
+}
+
+/// From now on Ctrl-C is for the user's own program, which gets it from the terminal as we do.
+pub fn leave_ctrl_c_to_guest() {
+    CTRL_C_IS_THE_GUESTS.store(true, Ordering::Relaxed);
 }

@@ -10,10 +10,7 @@ use crate::store::{Manifest, Results};
 
 /// What is tested, in one line.
 pub fn heading(run: &Manifest) -> String {
-    let system = [Some(&run.system), run.binary.version.as_ref()]
-        .into_iter()
-        .flatten()
-        .join(" ");
+    let system = super::words::system(run);
     let nodes = if run.nodes == 1 { "node" } else { "nodes" };
     plain(&format!(
         "{system}, {} {nodes}, {} reads, seed {}",

@@ -82,6 +82,13 @@ impl Clients {
             .collect()
     }
 
+    pub(super) fn tried_a_change(&self) -> bool {
+        self.fruitless
+            .borrow()
+            .keys()
+            .any(|function| *function != Function::Read)
+    }
+
     /// Carries out an order and records it. Cancelling `give_up` ends it as its deadline would.
     pub(super) async fn perform(
         &self,

@@ -224,16 +224,13 @@ fn conclude(folder: &Folder, manifest: Manifest, ending: Ending) -> Result<Resul
         &Default::default(),
         &Default::default(),
     )?;
-    let written = folder.write_json(store::RESULTS, &stored.results);
-    let written = written.and_then(|()| folder.write(store::REPORT, crate::report::page(&stored)));
-    let Results {
-        analysis,
-        mut ending,
-        run,
-        ..
-    } = stored.results;
-    if let Err(error) = written {
-        ending.failure.get_or_insert(format!("{error:#}"));
+    // The results go last, so that they tell of a page that could not be written.
+    let mut results = stored.results.clone();
+    if let Err(error) = folder.write(store::REPORT, crate::report::page(&stored)) {
+        results.fail(&error);
     }
-    Ok(Results::judge(analysis, ending, run))
+    if let Err(error) = folder.write_json(store::RESULTS, &results) {
+        results.fail(&error);
+    }
+    Ok(results)
 }

@@ -306,7 +306,7 @@ impl Options {
                     setting.name,
                     names.join(", ")
                 );
-                let system = parse(words(setting))?.cluster.system;
+                let system = parse([word(setting)].into_iter())?.cluster.system;
                 ensure!(
                     !matches!(system, Some(SystemName::File(_))),
                     "a plan can only name etcd, etcd-v2 or consul"
@@ -315,8 +315,13 @@ impl Options {
             };
             validate().with_context(|| format!("line {}", setting.number))?;
         }
-        parse(settings.iter().flat_map(words).chain(self.to_args()))
+        parse(settings.iter().map(word).chain(self.to_args()))
     }
+}
+
+/// As one argument, so that a value such as `--` cannot pass for anything else.
+fn word(setting: &Setting) -> OsString {
+    words(setting).collect_vec().join("=".as_ref())
 }
 
 fn words(setting: &Setting) -> impl Iterator<Item = OsString> + use<> {

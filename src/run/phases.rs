@@ -10,6 +10,7 @@ use itertools::Itertools;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::clients::Clients;
 use super::recorder::Recorder;
 use super::settings::Script;
 use super::stage::{Halt, Stage};
@@ -67,25 +68,35 @@ impl Phases<'_> {
             }
         }
         if !self.stop.is_cancelled() {
-            let fruitless = database.clients.fruitless().into_iter();
-            self.ending
-                .doubts
-                .extend(fruitless.map(|(function, first)| {
-                    format!("no {} ever succeeded (the first: {first})", function.name())
-                }));
-            let unapplied = script
-                .drawn
-                .iter()
-                .flatten()
-                .filter(|kind| !self.stage.applied.contains(kind))
-                .join(", ");
-            if !unapplied.is_empty() {
-                self.ending.doubts.push(format!(
-                    "the time ran out before these faults were applied: {unapplied}"
-                ));
-            }
+            let clients = database.clients.clone();
+            self.doubt_coverage(&clients, script);
         }
         healed
+    }
+
+    /// A linearizable history says little if the run did not do what it set out to.
+    fn doubt_coverage(&mut self, clients: &Clients, script: &Script) {
+        let (doubts, applied) = (&mut self.ending.doubts, &self.stage.applied);
+        for (function, first) in clients.fruitless() {
+            doubts.push(format!(
+                "no {} ever succeeded (the first: {first})",
+                function.name()
+            ));
+        }
+        if !applied.is_empty() && !clients.tried_a_change() {
+            doubts.push("nothing was written, so no fault could have made a read wrong".into());
+        }
+        let unapplied = script
+            .drawn
+            .iter()
+            .flatten()
+            .filter(|kind| !applied.contains(kind))
+            .join(", ");
+        if !unapplied.is_empty() {
+            doubts.push(format!(
+                "the time ran out before these faults were applied: {unapplied}"
+            ));
+        }
     }
 
     async fn follow(&mut self, script: &Script) -> Result<()> {
@@ -133,8 +144,19 @@ impl Phases<'_> {
                 Err(halt) => return Err(anyhow!("{place}: {halt}")),
             }
         }
-        if !left().is_zero() {
-            self.perform(&Step::Sleep(left())).await?;
+        // A plan that ends on a fault would have it healed before anything had met it.
+        let ends_on_fault = script
+            .plan
+            .lines
+            .last()
+            .is_some_and(|line| line.step.begins().is_some());
+        let rest = if script.time.is_zero() && ends_on_fault {
+            self.stage.database()?.election_timeout * 3
+        } else {
+            left()
+        };
+        if !rest.is_zero() {
+            self.perform(&Step::Sleep(rest)).await?;
         }
         Ok(())
     }

@@ -138,6 +138,7 @@ impl Settings {
             self.validate_plan(false)?;
         }
         let election_timeout = system.election_timeout(&tuning, self.nodes)?;
+        system.rehearse(&tuning, self.nodes)?;
         Ok(Subject {
             tier: system.tier(cluster.reads)?,
             election_timeout,

@@ -1,16 +1,16 @@
 //! A lab that a person or a script works in, applying steps one at a time through a socket.
 
+use std::cell::RefCell;
 use std::io::{Read, Write};
-use std::net::Shutdown;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
@@ -20,14 +20,14 @@ use super::database::Database;
 use super::recorder::Recorder;
 use super::stage::{Halt, Stage};
 use super::{BadInput, ClusterOptions, Options, Settings, ticking};
-use crate::lab::{self, Isolation, Lab};
-use crate::nemesis::Step;
+use crate::lab::{self, Isolation, Lab, NodeId};
+use crate::nemesis::{ProcessAction, Role, Step};
 use crate::store::{Crash, Folder};
 use crate::system::Failure;
 use crate::workload::Operation;
 
 const MAX_STEP_BYTES: u64 = 16_384;
-/// A terminal's Ctrl-C reaches the command too, which gets this long to end in its own way.
+/// A signal to the whole group reaches the command too, which gets this long to end in its own way.
 const GRACE: Duration = Duration::from_secs(2);
 
 /// How a step went.
@@ -43,6 +43,14 @@ pub enum Reply {
     Failed(String),
 }
 
+/// What the person in a lab should hear of.
+pub enum News<'a> {
+    /// The lab is up, and the command is about to start.
+    Ready,
+    /// A node died unasked.
+    Crashed(&'a Crash),
+}
+
 /// Runs `command` in a new lab, with a database if the options name one, and serves its steps.
 ///
 /// Returns the command's status, or nothing if a signal ended the lab first.
@@ -51,7 +59,7 @@ pub async fn host(
     cluster: ClusterOptions,
     mut command: Command,
     interrupt: &CancellationToken,
-    on_crash: &dyn Fn(&Crash),
+    tell: &dyn Fn(News<'_>),
 ) -> Result<Option<ExitStatus>> {
     let wants_database = cluster.system.is_some() || cluster.bin.is_some();
     let settings = Settings::resolve(&Options {
@@ -100,14 +108,33 @@ pub async fn host(
 
     let listener = UnixListener::bind(socket()).context("cannot open the lab's socket")?;
     let program = command.as_std().get_program().to_owned();
+    tell(News::Ready);
     let mut guest = command
         .spawn()
         .with_context(|| format!("cannot run {}", program.display()))
         .map_err(BadInput)?;
+    let fallen = RefCell::new(Vec::new());
+    let note_crashes = || {
+        for crash in crashes.take() {
+            tell(News::Crashed(&crash));
+            fallen.borrow_mut().extend(crash.node.parse::<NodeId>());
+        }
+    };
     let serve = async {
         loop {
+            let (caller, _) = listener.accept().await?;
+            note_crashes();
+            // Counted as killed, so that `restart` brings them back.
+            for node in fallen.take() {
+                stage
+                    .perform(
+                        &Step::Process(ProcessAction::Kill, Role::Node(node).into()),
+                        interrupt,
+                    )
+                    .await?;
+            }
             // A `do` that has gone away needs no answer.
-            let _ = answer(&mut stage, listener.accept().await?.0).await;
+            let _ = answer(&mut stage, caller).await;
         }
     };
     let ended = async {
@@ -118,19 +145,34 @@ pub async fn host(
         }
     };
     ticking(ended, || {
-        crashes.take().iter().for_each(on_crash);
+        note_crashes();
         let _ = recorder.flush();
     })
     .await
 }
 
+/// A caller that hangs up takes its step back: it is not begun, or its waiting is cut short.
 async fn answer(stage: &mut Stage, mut caller: UnixStream) -> Result<()> {
     let mut text = String::new();
-    (&mut caller)
-        .take(MAX_STEP_BYTES)
-        .read_to_string(&mut text)
+    BufReader::new(&mut caller)
+        .take(MAX_STEP_BYTES + 1)
+        .read_line(&mut text)
         .await?;
-    let reply = match carry_out(stage, &text).await {
+    ensure!(
+        !matches!(caller.try_read(&mut [0]), Ok(0)),
+        "the caller has gone"
+    );
+    let abandoned = CancellationToken::new();
+    let hang_up = async {
+        let _ = caller.read_u8().await;
+        abandoned.cancel();
+        std::future::pending().await
+    };
+    let outcome = tokio::select! {
+        outcome = carry_out(stage, &text, &abandoned) => outcome,
+        never = hang_up => never,
+    };
+    let reply = match outcome {
         Ok(account) => Reply::Done(account),
         Err(halt @ Halt::Missed(_)) => Reply::Missed(halt.to_string()),
         Err(halt @ Halt::Senseless(_)) => Reply::Refused(halt.to_string()),
@@ -139,9 +181,13 @@ async fn answer(stage: &mut Stage, mut caller: UnixStream) -> Result<()> {
     Ok(caller.write_all(&serde_json::to_vec(&reply)?).await?)
 }
 
-async fn carry_out(stage: &mut Stage, text: &str) -> Result<String, Halt> {
+async fn carry_out(
+    stage: &mut Stage,
+    text: &str,
+    stop: &CancellationToken,
+) -> Result<String, Halt> {
     let step = stage.resolve(&text.parse::<Step>().map_err(Halt::Senseless)?)?;
-    let answers = stage.perform(&step, &CancellationToken::new()).await?;
+    let answers = stage.perform(&step, stop).await?;
     let mut accounts =
         answers
             .iter()
@@ -173,8 +219,7 @@ pub fn ask(step: &str) -> Result<Reply> {
             "a step is at most {MAX_STEP_BYTES} bytes long"
         )));
     }
-    lab.write_all(step.as_bytes())?;
-    lab.shutdown(Shutdown::Write)?;
+    lab.write_all((step.replace('\n', " ") + "\n").as_bytes())?;
     let mut reply = Vec::new();
     lab.read_to_end(&mut reply)?;
     serde_json::from_slice(&reply).context("the lab ended before it answered")

@@ -121,6 +121,12 @@ pub struct Results {
 }
 
 impl Results {
+    /// Adds a failure that came after the check.
+    pub fn fail(&mut self, error: &anyhow::Error) {
+        self.ending.failure.get_or_insert(format!("{error:#}"));
+        self.analysis.verdict = self.analysis.verdict.merge(Verdict::Unknown);
+    }
+
     /// Weighs the checker's verdict with how the run ended. Nothing downgrades a violation.
     pub fn judge(mut analysis: Analysis, ending: Ending, run: Option<Manifest>) -> Results {
         if !ending.crashes.is_empty() {

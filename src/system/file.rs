@@ -244,7 +244,19 @@ impl SystemFile {
             return Ok(Vec::new());
         };
         let scope = self.scope(member, tuning)?;
-        command.iter().map(|word| word.render(&scope)).collect()
+        let mut command: Vec<_> = command
+            .iter()
+            .map(|word| word.render(&scope))
+            .try_collect()?;
+        let program = which::which_in(&command[0], std::env::var_os("PATH"), &self.folder).ok();
+        let program = program.with_context(|| {
+            format!(
+                "client.command names {:?}, which is not an executable file or on PATH",
+                command[0]
+            )
+        })?;
+        command[0] = program.display().to_string();
+        Ok(command)
     }
 
     fn scope(&self, member: Member<'_>, tuning: &Tuning) -> Result<Scope> {

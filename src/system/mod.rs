@@ -221,6 +221,25 @@ impl System {
         Ok(launch)
     }
 
+    /// Finds the mistakes in a system file that show only with this many nodes.
+    pub fn rehearse(&self, tuning: &Tuning, nodes: usize) -> Result<()> {
+        let Some(file) = self.file() else {
+            return Ok(());
+        };
+        for node in (0..nodes).map(NodeId::new) {
+            let member = Member {
+                node,
+                nodes,
+                dir: Path::new("/"),
+            };
+            let rendered = file
+                .launch(member, tuning)
+                .and_then(|_| file.adapter(member, tuning));
+            rendered.with_context(|| format!("the system file, for {node} of {nodes}"))?;
+        }
+        Ok(())
+    }
+
     /// How long a healthy cluster may need to serve again after its faults end.
     pub fn recovery_time(&self) -> Duration {
         // Consul's calls between servers can hang for 10 s on a connection that a fault broke.

@@ -44,7 +44,9 @@ impl Display for Version {
 pub(super) fn find(bin: Option<&Path>, default: impl AsRef<Path>) -> Result<PathBuf> {
     let default = default.as_ref();
     let found = match bin {
-        Some(bin) => which::which(bin)
+        // A file here comes before one of the same name on PATH.
+        Some(bin) => which::which(std::path::absolute(bin)?)
+            .or_else(|_| which::which(bin))
             .ok()
             .with_context(|| format!("--bin {} is not an executable file", bin.display())),
         None => which::which(default).ok().with_context(|| {

@@ -56,7 +56,11 @@ impl Template {
             .and_then(|template| template.render_captured_to(&scope.0, &mut output).map(drop));
         rendered.map_err(|error| match error.kind() {
             minijinja::ErrorKind::UndefinedError => {
-                anyhow!("{error}; a template can name {VARIABLES}")
+                let line = error
+                    .line()
+                    .and_then(|number| self.0.lines().nth(number - 1))
+                    .unwrap_or_default();
+                anyhow!("`{line:.120}` names what is not there; a template can name {VARIABLES}")
             }
             minijinja::ErrorKind::WriteFailure => anyhow!("a template may give at most 1 MiB"),
             _ => anyhow!("{error}"),

@@ -126,6 +126,24 @@ fn a_cluster_killed_whole_restarts_on_its_data() {
 }
 
 #[test]
+fn faults_that_could_not_have_shown_anything_do_not_pass() {
+    let place = Place::new();
+    place.write("p", "load off\npartition n1\nsleep 100ms");
+    place
+        .netsplit(&format!("run {} --plan p", small_etcd()))
+        .exits(2)
+        .says("nothing was written");
+    // The last fault stays long enough for the load to meet it.
+    place.write("p", "wait write\npartition follower");
+    place
+        .netsplit(&format!(
+            "run {} --plan p --reads stale --clients 30 --mix 9:1:0",
+            small_etcd()
+        ))
+        .exits(1);
+}
+
+#[test]
 fn a_missed_deadline_leaves_the_run_unknown() {
     let place = Place::new();
     place.write("p", "load off\ncut all\nwait write --within 100ms --optional\nwait write --within 200ms\nkill all");

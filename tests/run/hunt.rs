@@ -94,9 +94,9 @@ fn shards_under_gnu_parallel_share_no_seed_and_merge() {
     place
         .netsplit("report shard-1 shard-2 --out all.html")
         .exits(0)
-        .says("no violation in 4 runs")
+        .says("runs: 4, 4 valid")
         .says("pause");
-    assert!(place.read("all.html").contains("no violation in 4 runs"));
+    assert!(place.read("all.html").contains("runs: 4, 4 valid"));
     place
         .netsplit("report shard-1 --out one.html")
         .exits(0)

@@ -299,7 +299,7 @@ fn a_folder_is_never_overwritten() {
 fn a_closed_pipe_changes_no_verdict() {
     let place = Place::new();
     let mut command = place.command(&format!(
-        "run {} --nodes 2 --election-timeout 200ms --mix 1:0:0 --time 400ms --out run",
+        "run {} --nodes 2 --election-timeout 200ms --mix 1:0:0 --faults none --time 400ms --out run",
         etcd()
     ));
     let (reader, writer) = std::io::pipe().unwrap();

@@ -121,6 +121,23 @@ fn a_mistake_in_the_file_is_named_with_its_line() {
             .says(&format!("line {line},"))
             .says(cause);
     }
+    place.write(
+        "mine.toml",
+        ETCD.replace("{{ data }}", "{{ peers[0].name }}"),
+    );
+    place
+        .netsplit(&format!("run --system mine.toml {} --nodes 1", etcd()))
+        .exits(254)
+        .says("{{ peers[0].name }}");
+    place.write(
+        "mine.toml",
+        "name = 's'\nnode.program = 'true'\nclient.command = ['./absent']",
+    );
+    place
+        .netsplit("run --system mine.toml")
+        .exits(254)
+        .says("client.command");
+    assert!(!place.path("store").exists());
     place.write("mine.toml", "# padding\n".repeat(100_000));
     place
         .netsplit("run --system mine.toml")

@@ -119,6 +119,7 @@ fn a_mistake_is_reported_with_its_line_before_anything_starts() {
         ("read n1 --key 1", "there is no key 1"),
         ("repeat 2", "without `end`"),
         ("end", "without `repeat`"),
+        ("set min-index --", "unexpected value"),
         ("set nodes 51", "1..=50"),
         ("set bin /bin/sh", "a plan cannot set \"bin\""),
         ("set system evil.toml", "can only name etcd"),

@@ -175,6 +175,32 @@ fn a_bare_lab_runs_programs_on_nodes_and_passes_on_the_exit_code() {
 }
 
 #[test]
+fn a_step_whose_caller_has_gone_neither_blocks_the_lab_nor_happens_later() {
+    let script = "netsplit do sleep 1h &
+        while timeout 2 netsplit do heal; do :; done
+        timeout 0.5 netsplit do let late = n1 || kill $!
+        netsplit do cut late";
+    in_lab("--nodes 2", script)
+        .exits(254)
+        .says("a name that `let` has bound");
+}
+
+#[test]
+fn a_node_that_died_in_a_lab_can_be_restarted() {
+    let script = "pid=$(grep -la -e '--name=n[1]' /proc/[0-9]*/cmdline | cut -d/ -f3)
+        kill -9 $pid
+        until ! netsplit do wait recovery --within 500ms; do :; done
+        netsplit do restart n1
+        netsplit do wait recovery --within 1m";
+    in_lab(
+        &format!("{} --nodes 1 --election-timeout 100ms", etcd()),
+        script,
+    )
+    .exits(0)
+    .says("n1 died unasked");
+}
+
+#[test]
 fn etcdctl_sees_the_cluster_that_is_being_broken() {
     let etcdctl = database("etcd-3.4.23") + "ctl";
     let script = format!(

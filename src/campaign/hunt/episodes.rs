@@ -153,6 +153,12 @@ impl Author {
 
     /// Faults pile up, each at a moment that the last one brought about, and end in any order.
     pub(super) fn storm(&mut self) -> Vec<Step> {
+        // With the load off or only reading, there would be nothing for a read to miss.
+        self.steps.push(Step::Wait {
+            condition: Condition::Write(Role::All.into()),
+            within: None,
+            optional: true,
+        });
         let mut in_force = Vec::new();
         for _ in 0..self.dice.chance.random_range(1..=4) {
             // Some strike just as an earlier fault ends.

@@ -237,10 +237,10 @@ impl Display for Totals {
             .join("");
         write!(
             f,
-            "{}: {meaning} in {} runs and {} operations{outcomes}",
+            "{}: {meaning} in {} operations; runs: {}{outcomes}",
             self.verdict,
-            self.count(),
-            self.operations
+            self.operations,
+            self.count()
         )?;
         for (title, counts) in [
             ("Faults applied", &self.faults),

@@ -22,8 +22,9 @@ use tokio_util::sync::CancellationToken;
 use super::shrink::{Bench, Finding, shrink};
 use super::{survey, trial};
 use crate::check::Verdict;
+use crate::history;
 use crate::lab::Isolation;
-use crate::nemesis::{Plan, Step, format_duration};
+use crate::nemesis::{FaultKind, Plan, Step, format_duration};
 use crate::report::terminal::summary;
 use crate::run::{BadInput, Options, command_line};
 use crate::store::{self, Folder, Results, read_json_lines, read_text};
@@ -55,7 +56,7 @@ pub struct Limits {
 pub enum Progress<'a> {
     /// The first runs are about to start.
     Begun(&'a Header),
-    /// A run has ended.
+    /// Comes every second, and when a run ends.
     Searching(&'a Totals),
     /// The failing plan is down to this many steps.
     Shrinking(usize),
@@ -196,7 +197,12 @@ impl Search<'_> {
             {
                 running.push(self.attempt(seed, self.length.min(left)));
             }
-            let Some(attempt) = running.next().await else {
+            show(Progress::Searching(&totals));
+            let Ok(next) = tokio::time::timeout(Duration::from_secs(1), running.next()).await
+            else {
+                continue;
+            };
+            let Some(attempt) = next else {
                 return Ok((totals, first));
             };
             let Some((entry, finding)) = attempt? else {
@@ -210,7 +216,6 @@ impl Search<'_> {
             if first.is_some() || (totals.all_failed() && totals.count() >= HOPELESS_AFTER) {
                 self.stop.cancel();
             }
-            show(Progress::Searching(&totals));
         }
     }
 
@@ -239,7 +244,7 @@ impl Search<'_> {
             operations: outcome
                 .as_ref()
                 .map_or(0, |results| results.analysis.ops.total()),
-            faults: count_faults(&steps),
+            faults: count_faults(&out),
             election_timeout: options
                 .cluster
                 .election_timeout
@@ -289,11 +294,15 @@ fn carried_out(run: &Path) -> Vec<Step> {
         .collect()
 }
 
-fn count_faults(steps: &[Step]) -> BTreeMap<String, u64> {
-    let mut counts = BTreeMap::new();
-    steps
-        .iter()
-        .filter_map(Step::begins)
-        .for_each(|kind| *counts.entry(kind.to_string()).or_default() += 1);
+/// From the history, which has only the faults that were seen to take effect.
+fn count_faults(run: &Path) -> BTreeMap<String, u64> {
+    let (mut counts, history) = (
+        BTreeMap::new(),
+        history::read_path(run, &Default::default()),
+    );
+    let notes = history.iter().flat_map(|history| history.notes());
+    for kind in notes.filter_map(|note| note.f.parse::<FaultKind>().ok()) {
+        *counts.entry(kind.to_string()).or_default() += 1;
+    }
     counts
 }

@@ -43,12 +43,6 @@ impl Adapters {
                 .map_or(Ok(Vec::new()), |file| file.adapter(*member, tuning))
         };
         let commands: Vec<_> = members.iter().map(command).collect::<Result<_>>()?;
-        if let Some(program) = commands.first().and_then(|command| command.first()) {
-            ensure!(
-                which::which(program).is_ok(),
-                "the adapter's program {program:?} is not on PATH, or not executable"
-            );
-        }
         Ok(Adapters {
             commands,
             spawner,
@@ -69,7 +63,7 @@ impl Adapters {
             .as_ref()
             .map(PipeWriter::try_clone)
             .transpose()?;
-        let mut command = Command::new(which::which(program)?);
+        let mut command = Command::new(program);
         command
             .args(args)
             .stdin(Stdio::piped())
