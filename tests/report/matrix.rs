@@ -19,8 +19,9 @@ fn matrix(options: &str) -> String {
 #[test]
 fn stale_reads_break_linearizability_but_no_promise() {
     let place = Place::new();
+    // Several partitions of many election timeouts each, so that a split vote cannot use them all up.
     let ended = place.netsplit(&matrix(
-        "--faults partition --nodes 3 --clients 6 --time 7s --seed 1",
+        "--faults partition --nodes 3 --clients 6 --election-timeout 250ms --timeout 500ms --time 10s --seed 1",
     ));
     let table = ended.exits(0).says("no tier broke its promise").stdout;
     let row = |name| table.lines().find(|line| line.starts_with(name)).unwrap();

@@ -3,16 +3,16 @@
 import json
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-values = {}
+values: dict[str, str] = {}
 
 
 class Handler(BaseHTTPRequestHandler):
-    def answer(self, status, body):
+    def answer(self, status: int, body: object) -> None:
         self.send_response_only(status)
         self.end_headers()
         self.wfile.write(json.dumps(body).encode())
 
-    def do_GET(self):
+    def do_GET(self) -> None:
         path = self.path.split("?")[0]
         if path == "/v2/stats/self":
             self.answer(200, {"id": "1", "state": "StateLeader", "leaderInfo": {"leader": "1"}})
@@ -21,7 +21,7 @@ class Handler(BaseHTTPRequestHandler):
         else:
             self.answer(404, {"errorCode": 100})
 
-    def do_PUT(self):
+    def do_PUT(self) -> None:
         form = self.rfile.read(int(self.headers["content-length"])).decode()
         if self.path.endswith("/0"):
             print("hung up", flush=True)
