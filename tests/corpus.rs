@@ -47,5 +47,5 @@ fn the_2014_stale_read_is_explained_and_is_sequential() {
     assert_eq!(analysis.guarantees.sequential.status, Status::Held);
     let violation = analysis.violation.unwrap();
     assert_eq!(violation.kind, ViolationKind::StaleRead);
-    assert!(violation.fault.unwrap().starts_with("Cut off"));
+    assert!(violation.fault.unwrap().starts_with("start: Cut off"));
 }

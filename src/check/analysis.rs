@@ -267,7 +267,13 @@ impl fmt::Display for Analysis {
             )?;
         }
         if keys.affected + keys.unsettled == 0 {
-            return Ok(());
+            if self.guarantees.sequential.status != Status::Broken {
+                return Ok(());
+            }
+            write!(
+                f,
+                "\n\nThe values are linearizable, but the revisions go backwards."
+            )?;
         }
         write!(f, "\n\nWeaker guarantees, key by key:")?;
         for (name, guarantee) in self.guarantees.named() {

@@ -6,10 +6,12 @@ use super::keys::Key;
 use super::stale::{self, Stale};
 use super::words::{self, clause, list, noun, sentence};
 use super::{Step, Violation, ViolationKind};
-use crate::history::{Function, History, Note, Operation, Outcome, ValueId};
+use crate::history::{Function, History, Operation, Outcome, ValueId, periods};
 
 /// The most writes that a witness shows beyond those that the proof requires.
 const MAX_CONTEXT: usize = 3;
+/// A nemesis may record anything, at any length.
+const MAX_FAULT_CHARS: usize = 300;
 
 struct Account<'a> {
     kind: ViolationKind,
@@ -355,27 +357,12 @@ impl<'a> Scene<'a> {
 
 /// What the nemesis had in force when an operation ended, or failing that when it began.
 fn fault_during(history: &History, operation: &Operation) -> Option<String> {
+    let periods = periods(history);
     [operation.ret, operation.call]
         .into_iter()
         .find_map(|position| {
-            let notes = history.notes();
-            fault_after(&notes[..notes.partition_point(|note| note.position < position)])
+            let period = periods.iter().rfind(|period| period.position < position)?;
+            let active = &period.faults.active;
+            (!active.is_empty()).then(|| active.join("; ").chars().take(MAX_FAULT_CHARS).collect())
         })
-}
-
-fn fault_after(notes: &[Note]) -> Option<String> {
-    if let Some(state) = notes.iter().rev().find_map(Note::fault_state) {
-        return (!state.active.is_empty()).then(|| state.active.join("; "));
-    }
-    // Jepsen's nemeses have no common vocabulary, but by convention a fault runs from start to stop.
-    let note = notes.last().filter(|note| note.f.starts_with("start"))?;
-    let detail = note
-        .value
-        .as_str()
-        .map_or_else(|| note.value.to_string(), str::to_owned);
-    Some(if note.value.is_null() {
-        note.f.clone()
-    } else {
-        detail.chars().take(300).collect()
-    })
 }

@@ -36,6 +36,12 @@ impl<'a> Key<'a> {
         &self.history.operations()[source as usize]
     }
 
+    pub fn has_revisions(&self) -> bool {
+        self.sources
+            .iter()
+            .any(|&source| self.operation(source).revision().is_some())
+    }
+
     /// Its operations, at the positions that they have in [`Key::register`].
     pub fn operations(&self) -> Vec<&'a Operation> {
         self.sources
@@ -63,7 +69,7 @@ struct Checker<'a> {
     threads: usize,
 }
 
-/// Checks each key of a history for linearizability, and for weaker guarantees where that fails.
+/// Checks each key of a history for linearizability and for weaker guarantees.
 pub fn check(history: &History, options: &Options) -> Analysis {
     let deadline = Instant::now().checked_add(options.timeout);
     let operations = history.operations();
@@ -173,11 +179,13 @@ impl Checker<'_> {
             analysis.witness = Some(violation.steps.iter().map(|step| step.index).collect());
             analysis.violation = Some(violation);
         }
-        // A linearizable key keeps every weaker guarantee.
         let doubtful = select(&settled, |settled| !matches!(settled, Settled::Valid));
-        let judgements: Vec<Judgements> = self.each(&doubtful, guarantees::judge);
-        analysis.guarantees =
-            guarantees::sum_up(doubtful.iter().map(|&key| &self.keys[key]).zip(judgements));
+        let mut revised = select(&settled, |settled| matches!(settled, Settled::Valid));
+        revised.retain(|&key| self.keys[key].has_revisions());
+        let mut judgements: Vec<Judgements> = self.each(&doubtful, guarantees::judge);
+        judgements.extend(self.each(&revised, |key, _| guarantees::judge_linearizable(key)));
+        let judged = doubtful.iter().chain(&revised).map(|&key| &self.keys[key]);
+        analysis.guarantees = guarantees::sum_up(judged.zip(judgements));
         analysis
     }
 

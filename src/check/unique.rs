@@ -98,6 +98,11 @@ impl Chains {
         }
     }
 
+    /// A required operation that forces this one to take effect: itself, if it is required.
+    pub fn cause(&self, id: u32) -> u32 {
+        self.cause[id as usize]
+    }
+
     pub fn chain(&self, number: usize) -> &[u32] {
         let span = &self.spans[number];
         &self.ops[span.start as usize..span.end as usize]

@@ -63,18 +63,20 @@ pub struct Reading {
 }
 
 impl Reading {
-    fn options(&self) -> ReadOptions {
+    fn options(&self, initial: &Value) -> ReadOptions {
         ReadOptions {
             keyed: (self.keyed || self.unkeyed).then_some(self.keyed),
+            initial: initial.clone(),
         }
     }
 
-    pub fn read(&self, path: &Path) -> Result<History> {
+    pub fn read(&self, path: &Path, initial: &Value) -> Result<History> {
+        let options = self.options(initial);
         if path == Path::new("-") {
-            return history::read(std::io::stdin().lock(), &self.options())
+            return history::read(std::io::stdin().lock(), &options)
                 .context("cannot read standard input");
         }
-        history::read_path(path, &self.options())
+        history::read_path(path, &options)
             .with_context(|| format!("cannot read {}", path.display()))
     }
 }
@@ -82,7 +84,9 @@ impl Reading {
 /// A value as JSON, or as the `nil` that witnesses print.
 pub fn json_value(text: &str) -> Result<Value, &'static str> {
     let json = if text == "nil" { "null" } else { text };
-    serde_json::from_str(json).map_err(|_| "expected JSON, such as 0, null or '\"text\"'")
+    history::exact_value(json).ok_or(
+        "expected JSON, such as 0, null or '\"text\"', with no number that 64 bits would round",
+    )
 }
 
 impl Check {
@@ -113,8 +117,11 @@ impl Judging {
             progress: Some(Arc::new(show)),
         };
         if path != Path::new("-") && path.is_dir() {
-            return StoredRun::open(path, &self.reading.options(), &checking);
+            return StoredRun::open(path, &self.reading.options(&self.initial), &checking);
         }
-        Ok(StoredRun::bare(self.reading.read(path)?, &checking))
+        Ok(StoredRun::bare(
+            self.reading.read(path, &self.initial)?,
+            &checking,
+        ))
     }
 }

@@ -30,7 +30,10 @@ pub struct Export {
 
 impl Export {
     pub fn execute(self) -> Result<Exit> {
-        let history = self.reading.read(&self.path).map_err(BadInput)?;
+        let history = self
+            .reading
+            .read(&self.path, &Value::Null)
+            .map_err(BadInput)?;
         history.warnings().iter().for_each(warn);
         let mut edn = Vec::new();
         match &self.key {

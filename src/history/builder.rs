@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde_json::Value;
 
 use super::keyed::Shapes;
@@ -105,6 +105,8 @@ pub struct Builder {
     pub(super) shapes: Shapes,
     pub(super) events: u32,
     open: HashMap<u64, u32>,
+    /// The indexes of the invocations. Empty for as long as they only rise.
+    indexes: HashSet<u64>,
 }
 
 impl Builder {
@@ -160,6 +162,13 @@ impl Builder {
         &mut self.history.values
     }
 
+    /// The operation that a process has invoked and not completed.
+    pub(super) fn open_operation(&self, process: u64) -> Option<&Operation> {
+        self.open
+            .get(&process)
+            .map(|&id| &self.history.operations[id as usize])
+    }
+
     pub(super) fn note(
         &mut self,
         index: Option<u64>,
@@ -182,6 +191,20 @@ impl Builder {
 
     pub(super) fn add(&mut self, entry: &Entry) -> Result<u32, EventError> {
         let index = self.index(entry.index)?;
+        let may_omit_key = entry.kind != EventType::Invoke && self.shapes.key_field;
+        if entry.key.is_some() != self.shapes.key_field
+            && !may_omit_key
+            && !self.history.operations.is_empty()
+        {
+            let (this, earlier) = if self.shapes.key_field {
+                ("no", "one")
+            } else {
+                ("a", "none")
+            };
+            return Err(EventError(format!(
+                "the event has {this} `key`, but earlier invocations have {earlier}"
+            )));
+        }
         let id = match entry.kind {
             EventType::Invoke => self.invoke(entry, index),
             EventType::Ok => self.complete(entry, index, Outcome::Ok),
@@ -241,6 +264,17 @@ impl Builder {
                 ));
             }
         };
+        if !self.indexes.is_empty() || operations.last().is_some_and(|last| last.index >= index) {
+            if self.indexes.is_empty() {
+                self.indexes
+                    .extend(operations.iter().map(|operation| operation.index));
+            }
+            if !self.indexes.insert(index) {
+                return Err(EventError(format!(
+                    "an earlier invocation has the index {index} too"
+                )));
+            }
+        }
         self.open.insert(entry.process, id);
         operations.push(Operation {
             process: entry.process,
@@ -282,7 +316,7 @@ impl Builder {
                 operation.index
             )));
         }
-        if operation.key != ValueId::NIL && entry.key.is_some_and(|key| key != operation.key) {
+        if entry.key.is_some_and(|key| key != operation.key) {
             return Err(EventError(format!(
                 "process {process} completes on another key than it invoked (event {})",
                 operation.index
@@ -291,14 +325,41 @@ impl Builder {
         if outcome == Outcome::Ok && entry.function == Function::Read {
             operation.value =
                 values.whole(entry.value.ok_or_else(|| EventError::missing("value"))?);
+        } else if outcome == Outcome::Ok
+            && let Some(value) = entry.value
+            && !repeats(operation, value, values)
+        {
+            let value = values.whole(value);
+            return Err(EventError(format!(
+                "process {process} completes a {} with {}, which is not what it invoked (event {})",
+                entry.function.name(),
+                excerpt(&values.text(value)),
+                operation.index
+            )));
         }
         self.open.remove(&process);
-        operation.key = entry.key.unwrap_or(operation.key);
         operation.outcome = outcome;
         operation.ret = self.events + 1;
         operation.completion_index = Packed::new(Some(index));
         operation.completion_time = Packed::new(entry.time);
         operation.revision = Packed::new(entry.revision);
         Ok(id)
+    }
+}
+
+/// Whether the value on the completion of a write or CAS is its invocation's, nil or `[key nil]`.
+fn repeats(operation: &Operation, value: Argument, values: &Values) -> bool {
+    let is_cas = operation.function == Function::Cas;
+    match value {
+        Argument::One(id) => id == ValueId::NIL || !is_cas && id == operation.value,
+        Argument::Two(first, second) => {
+            let invoked = if is_cas {
+                Some((operation.expected, operation.value))
+            } else {
+                values.split(operation.value)
+            };
+            invoked
+                .is_some_and(|pair| pair.0 == first && (pair.1 == second || second == ValueId::NIL))
+        }
     }
 }

@@ -30,16 +30,19 @@ fn syntax(error: &Error) -> EventError {
     EventError(format!("not valid EDN: {cause}"))
 }
 
-/// Whether the text stops within a form. A cut inside a token is reported as a bad token.
-fn is_cut(text: &str, error: &Error) -> bool {
-    let after = error.ptr.and_then(|at| text.get(at..)).unwrap_or_default();
-    !matches!(error.code, Code::UnmatchedDelimiter(_)) && !after.contains(['}', '\n'])
+/// Whether text that does not parse is sound up to its last token, and stops within a form.
+pub(super) fn is_cut(text: &str) -> bool {
+    let stem = text.trim_end_matches(|c: char| !c.is_whitespace() && !"[]{}()\",".contains(c));
+    // A map that lacks a value has the same code, but its position does not move with the end.
+    edn::read(&format!("{stem}  ")).is_err_and(|error| {
+        matches!(error.code, Code::UnexpectedEOF) && error.ptr.is_none_or(|at| at > stem.len())
+    })
 }
 
 pub(super) fn read_event(text: &str, builder: &mut Builder) -> Result<Option<usize>, EventError> {
     let (form, rest) = match edn::read(text) {
         Ok(parsed) => parsed,
-        Err(error) if is_cut(text, &error) => return Ok(None),
+        Err(_) if is_cut(text) => return Ok(None),
         Err(error) => return Err(syntax(&error)),
     };
     let untagged = if let Edn::Tagged(_, inner) = &form {
@@ -78,7 +81,7 @@ pub(super) fn read_event(text: &str, builder: &mut Builder) -> Result<Option<usi
         error,
         due,
     ] = fields;
-    let (index, time) = (index.and_then(number), time.and_then(number));
+    let (index, time) = (whole(index, "an index")?, time.and_then(number));
     let process = match process.and_then(number) {
         Some(number) => Process::Client(number),
         None => parse_process(&required(process, "process")?)?,
@@ -100,7 +103,7 @@ pub(super) fn read_event(text: &str, builder: &mut Builder) -> Result<Option<usi
                 value: value.map(|value| argument(values, value, 0)).transpose()?,
                 key: key.map(|key| intern(values, key, 0)).transpose()?,
                 node: node.map(label).transpose()?,
-                revision: revision.and_then(number),
+                revision: whole(revision, "a revision")?,
                 error: error.map(label).transpose()?,
                 due: due.and_then(number),
             };
@@ -112,6 +115,14 @@ pub(super) fn read_event(text: &str, builder: &mut Builder) -> Result<Option<usi
 
 fn required<'a>(field: Option<&'a Edn>, name: &str) -> Result<Cow<'a, str>, EventError> {
     label(field.ok_or_else(|| EventError::missing(name))?)
+}
+
+fn whole(field: Option<&Edn>, what: &str) -> Result<Option<u64>, EventError> {
+    let Some(form) = field else { return Ok(None) };
+    match number(form) {
+        None => Err(EventError::not_a(what, &canonical(form, 0)?)),
+        number => Ok(number),
+    }
 }
 
 fn number(form: &Edn) -> Option<u64> {
@@ -186,6 +197,7 @@ fn canonical(form: &Edn, depth: usize) -> Result<String, EventError> {
         }
         Edn::Tagged(tag, value) => format!("#{tag} {}", inner(value)?),
         Edn::Double(number) if number.is_finite() => canonical_number(&number.0.to_string()),
+        Edn::Double(_) => return Err(EventError("a number is too large".to_owned())),
         _ => form.to_string(),
     })
 }

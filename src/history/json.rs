@@ -109,9 +109,8 @@ pub(super) fn read_event(text: &str, builder: &mut Builder) -> Result<Option<usi
 }
 
 fn add(fields: &Fields, builder: &mut Builder) -> Result<(), EventError> {
-    let index = |json| number(json).ok_or_else(|| EventError::not_a("an index", json));
     let (index, time) = (
-        fields.index.map(index).transpose()?,
+        whole(fields.index, "an index")?,
         fields.time.and_then(number),
     );
     let f = required(fields.f, "f")?;
@@ -132,7 +131,7 @@ fn add(fields: &Fields, builder: &mut Builder) -> Result<(), EventError> {
             .transpose()?,
         key: fields.key.map(|json| intern(values, json, 0)).transpose()?,
         node: fields.node.map(label),
-        revision: fields.revision.and_then(number),
+        revision: whole(fields.revision, "a revision")?,
         error: fields.error.map(label),
         due: fields.due.and_then(number),
     };
@@ -143,10 +142,17 @@ fn required<'a>(field: Option<&'a str>, name: &str) -> Result<Cow<'a, str>, Even
     field.map(label).ok_or_else(|| EventError::missing(name))
 }
 
-/// Whether the text is one line that stops before any object closes. A cut inside a string or
-/// after a minus sign is reported as bad syntax rather than as the end of the input.
+/// Whether the text stops within a number, which is reported as bad syntax rather than as the end
+/// of the input.
 fn ends_early(text: &str) -> bool {
-    !text.contains('}') && !text.trim_end().contains('\n')
+    text.ends_with(['-', '+', '.', 'e', 'E'])
+        && serde_json::from_str::<Fields>(&format!("{text}0")).is_err_and(|error| error.is_eof())
+}
+
+fn whole(field: Option<&str>, what: &str) -> Result<Option<u64>, EventError> {
+    field
+        .map(|json| number(json).ok_or_else(|| EventError::not_a(what, json)))
+        .transpose()
 }
 
 fn number(json: &str) -> Option<u64> {
@@ -167,6 +173,14 @@ fn label(text: &str) -> Cow<'_, str> {
         Some(_) => serde_json::from_str(text).map_or(text.into(), Cow::Owned),
         None => text.into(),
     }
+}
+
+/// Parses a value to compare with those of a history. `None` unless the text is JSON whose numbers
+/// a [`Value`] holds without rounding.
+pub fn exact_value(json: &str) -> Option<Value> {
+    let value: Value = serde_json::from_str(json).ok()?;
+    let kept = canonical(&value.to_string(), 0).ok()?;
+    (canonical(json.trim(), 0).ok()? == kept).then_some(value)
 }
 
 pub(super) fn value_argument(values: &mut Values, value: &Value) -> Result<Argument, EventError> {

@@ -1,12 +1,12 @@
 //! Jepsen's keyed values: `[key value]` and `[key [old new]]`.
 
 use super::values::ValueId;
-use super::{Function, History, Operation, Outcome, ReadError};
+use super::{Function, History, Operation, Outcome, ReadError, ReadOptions};
 
 /// What the events said about keys that their operations do not keep.
 #[derive(Debug, Default)]
 pub(super) struct Shapes {
-    /// Some event has a `key` field.
+    /// The invocations have a `key` field.
     pub key_field: bool,
     /// Some read was invoked with `[key nil]`.
     pub read_asks_for_key: bool,
@@ -18,13 +18,14 @@ fn has_value(operation: &Operation) -> bool {
     operation.function != Function::Read || operation.outcome == Outcome::Ok
 }
 
-/// Moves keys out of the values, if `keyed` or the file itself says that they are there.
+/// Moves keys out of the values, if the options or the file itself say that they are there.
 pub(super) fn resolve(
     history: &mut History,
     shapes: &Shapes,
-    keyed: Option<bool>,
+    options: &ReadOptions,
 ) -> Result<(), ReadError> {
-    if shapes.key_field || !keyed.map_or_else(|| recognise(history, shapes), Ok)? {
+    let recognised = || recognise(history, shapes, history.find(&options.initial));
+    if shapes.key_field || !options.keyed.map_or_else(recognised, Ok)? {
         return Ok(());
     }
     let History {
@@ -55,7 +56,11 @@ pub(super) fn resolve(
     Ok(())
 }
 
-fn recognise(history: &History, shapes: &Shapes) -> Result<bool, ReadError> {
+fn recognise(
+    history: &History,
+    shapes: &Shapes,
+    initial: Option<ValueId>,
+) -> Result<bool, ReadError> {
     // A file that asks for keys and then lacks one is damaged, and `resolve` says where.
     if shapes.read_asks_for_key {
         return Ok(true);
@@ -70,8 +75,11 @@ fn recognise(history: &History, shapes: &Shapes) -> Result<bool, ReadError> {
     if with_values().next().is_none() || !with_values().all(|operation| is_pair(operation.value)) {
         return Ok(false);
     }
-    // Where only pairs are ever stored, a CAS has no reason to expect anything else.
-    let names_a_key = |op: &Operation| op.expected != ValueId::NIL && !is_pair(op.expected);
+    // Where only pairs are ever stored, a CAS has no reason to expect anything else but the
+    // initial value.
+    let names_a_key = |op: &Operation| {
+        op.expected != ValueId::NIL && Some(op.expected) != initial && !is_pair(op.expected)
+    };
     if with_values().any(names_a_key) {
         Ok(true)
     } else {

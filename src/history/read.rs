@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use serde_json::Value;
+
 use super::source::Source;
 use super::{Builder, EventError, History, edn, json, keyed, log};
 
@@ -21,6 +23,8 @@ pub struct ReadOptions {
     /// Whether values are Jepsen's `[key value]` pairs. `None` recognises that from the file.
     /// A file whose events have a `key` field keeps its values whole.
     pub keyed: Option<bool>,
+    /// What each register holds at first. A CAS that expects it is no sign of a key.
+    pub initial: Value,
 }
 
 /// Why a history could not be read.
@@ -88,7 +92,7 @@ fn read_source(mut source: Source, options: &ReadOptions) -> Result<History, Rea
         return Err(ReadError::Empty);
     }
     builder.history.warnings.extend(warning);
-    keyed::resolve(&mut builder.history, &builder.shapes, options.keyed)?;
+    keyed::resolve(&mut builder.history, &builder.shapes, options)?;
     Ok(builder.history)
 }
 
@@ -141,6 +145,12 @@ fn read_maps(
             return Ok(
                 closer.map(|closer| format!("the file is cut short: its `{closer}` is missing"))
             );
+        }
+        if let Some(discarded) = rest.strip_prefix("#_")
+            && let Ok(after) = edn::parse(discarded).map(|(_, after)| after.len())
+        {
+            source.advance(rest.len() - after)?;
+            continue;
         }
         match event(rest, builder).map_err(|problem| source.error(problem))? {
             Some(length) => source.advance(length)?,

@@ -142,15 +142,17 @@ impl<'a> Source<'a> {
         )))
     }
 
-    /// Judges an event that does not end. Only on the last line can a crash be the cause;
-    /// anywhere else it has swallowed the events after it.
+    /// Judges an event that does not end. A crash can be the cause only if the input stops within
+    /// a line, and the event has swallowed no other.
     pub fn unfinished(&self) -> Result<String, ReadError> {
         if !self.sees_end() {
             return Err(self.too_long());
         }
-        let rest = self.rest().trim_end();
+        let rest = self.rest().trim_end_matches([' ', '\t']);
         let events = rest.matches(":process").count() + rest.matches("\"process\"").count();
-        if rest.contains(['\n', '\r']) || events > 1 {
+        let mut later_lines = rest.split(['\n', '\r']).skip(1);
+        let swallows = events > 1 || later_lines.any(|line| line.trim_start().starts_with('{'));
+        if rest.ends_with(['\n', '\r']) || swallows {
             return Err(self.error(EventError(
                 "the event that begins here never ends".to_owned(),
             )));

@@ -13,10 +13,14 @@ pub fn printable(text: &str) -> String {
     out
 }
 
-/// The start of `text`, printable and short enough to quote in a sentence.
+/// `text`, printable and short enough to quote in a sentence. Both ends stay, since long values
+/// often differ only in a suffix.
 pub(crate) fn excerpt(text: &str) -> String {
-    match text.char_indices().nth(60) {
-        Some((end, _)) => printable(&text[..end]) + "...",
-        None => printable(text),
+    if text.chars().nth(60).is_none() {
+        return printable(text);
     }
+    let starts = || text.char_indices().map(|(at, _)| at);
+    let (head, tail) = (starts().nth(40), starts().nth_back(19));
+    let (head, tail) = (&text[..head.unwrap_or(0)], &text[tail.unwrap_or(0)..]);
+    format!("{}...{}", printable(head), printable(tail))
 }

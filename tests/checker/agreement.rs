@@ -156,8 +156,16 @@ fn sequential_consistency_agrees_with_brute_force() {
             Status::Unknown => (&mut unknown, false),
         };
         *count += 1;
+        let findings = analysis.guarantees.sequential.findings.iter();
+        for finding in findings.filter(|finding| finding.status == Status::Broken) {
+            assert!(
+                !brute::is_sequential(&history, |op| finding.witness.contains(&op.index)),
+                "no proof: seed {seed}\n{analysis}\n{}",
+                jsonl(&events)
+            );
+        }
         assert_eq!(
-            brute::is_sequential(&history),
+            brute::is_sequential(&history, |_| true),
             expected,
             "seed {seed}\n{analysis}\n{}",
             jsonl(&events)

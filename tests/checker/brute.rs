@@ -12,12 +12,10 @@ pub fn is_linearizable(history: &History, required: impl Fn(&Operation) -> bool)
     })
 }
 
-pub fn is_sequential(history: &History) -> bool {
-    has_order(
-        history,
-        |_| true,
-        |a, b| a.process == b.process && a.index < b.index,
-    )
+pub fn is_sequential(history: &History, required: impl Fn(&Operation) -> bool) -> bool {
+    has_order(history, required, |a, b| {
+        a.process == b.process && a.index < b.index
+    })
 }
 
 fn has_order(

@@ -44,7 +44,7 @@ fn edn(history: &History) -> String {
     String::from_utf8(out).unwrap()
 }
 
-fn refusal(text: impl AsRef<[u8]>) -> String {
+pub fn refusal(text: impl AsRef<[u8]>) -> String {
     read(text).expect_err("the text was accepted").to_string()
 }
 
@@ -118,7 +118,14 @@ fn values_are_equal_exactly_when_their_json_is() {
                {{"process":0,"type":"invoke","f":"read"}}
                {{"process":0,"type":"ok","f":"read","value":{seen}}}"#
         );
-        let history = history::read(text.as_bytes(), &ReadOptions { keyed: Some(false) }).unwrap();
+        let history = history::read(
+            text.as_bytes(),
+            &ReadOptions {
+                keyed: Some(false),
+                ..ReadOptions::default()
+            },
+        )
+        .unwrap();
         analyse(&history).verdict == Verdict::Valid
     };
     for (a, b) in [
@@ -161,8 +168,14 @@ fn values_are_equal_exactly_when_their_json_is() {
 #[test]
 fn keys_are_recognised_or_asked_about() {
     let keys = |text: &str, keyed| {
-        history::read(text.as_bytes(), &ReadOptions { keyed })
-            .map(|history| analyse(&history).keys.total)
+        history::read(
+            text.as_bytes(),
+            &ReadOptions {
+                keyed,
+                ..ReadOptions::default()
+            },
+        )
+        .map(|history| analyse(&history).keys.total)
     };
     let writes =
         "0 :invoke :write [1 5]\n0 :ok :write [1 5]\n0 :invoke :write [2 6]\n0 :ok :write [2 6]\n";

@@ -4,7 +4,7 @@ use netsplit::check::Status::{Broken, Held, Unknown};
 use netsplit::check::{Analysis, Status, Verdict};
 
 use crate::simulator::Shape;
-use crate::{analyse, analyse_serial, build, events};
+use crate::{analyse, analyse_serial, build, events, read};
 
 /// Sequential, causal, monotonic reads, read-your-writes.
 fn statuses(analysis: &Analysis) -> [Status; 4] {
@@ -34,7 +34,7 @@ fn values_alone_settle_what_they_can() {
         ),
         (
             &["0 ok write 1", "1 ok cas [1 2]", "2 ok cas [1 3]"],
-            [Broken, Unknown, Held, Held],
+            [Broken, Unknown, Unknown, Unknown],
         ),
         (
             &[
@@ -142,4 +142,45 @@ fn many_broken_keys_are_counted_and_few_are_listed() {
         "{analysis}"
     );
     assert_eq!(reads.findings.len(), 10);
+}
+
+#[test]
+fn revisions_that_go_back_between_equal_values_break_the_session_guarantees() {
+    let analyse_reads = |reads: [(u8, u8); 2]| {
+        let operations = [(0, 4, "write"), (0, 5, "write")]
+            .into_iter()
+            .chain(reads.map(|(process, revision)| (process, revision, "read")));
+        let lines = operations.map(|(process, revision, f)| {
+            let fields = format!(":process {process} :f :{f} :value 1");
+            format!("{{:type :invoke {fields}}} {{:type :ok {fields} :revision {revision}}}")
+        });
+        let analysis = analyse(&read(lines.collect::<String>()).unwrap());
+        assert_eq!(analysis.verdict, Verdict::Valid);
+        analysis
+    };
+    assert_eq!(statuses(&analyse_reads([(1, 5), (1, 5)])), [Held; 4]);
+    assert_eq!(
+        statuses(&analyse_reads([(1, 5), (0, 4)])),
+        [Broken, Broken, Held, Broken]
+    );
+    let analysis = analyse_reads([(1, 5), (1, 4)]);
+    assert_eq!(statuses(&analysis), [Broken, Broken, Broken, Held]);
+    assert_eq!(
+        analysis.guarantees.monotonic_reads.findings[0].witness,
+        [4, 6]
+    );
+    assert!(
+        analysis
+            .to_string()
+            .contains("then read 1 (event 6) at revision 4")
+    );
+}
+
+#[test]
+fn a_witness_shows_that_its_indeterminate_operations_happened() {
+    let analysis = analyse_serial(&["0 ok write 1", "0 info cas [nil 2]", "1 ok read 2"]);
+    assert_eq!(
+        analysis.guarantees.sequential.findings[0].witness,
+        [0, 2, 4]
+    );
 }

@@ -4,6 +4,7 @@ mod agreement;
 mod brute;
 #[cfg(feature = "cli")]
 mod commands;
+mod damage;
 mod formats;
 mod guarantees;
 mod hostile;

@@ -194,3 +194,39 @@ fn users_text_cannot_drive_the_terminal() {
         "{text:?}"
     );
 }
+
+#[test]
+fn jepsens_faults_are_followed_by_kind() {
+    for (notes, expected) in [
+        (&["kill", "start"][..], None),
+        (&["kill"], Some("kill")),
+        (&["pause"], Some("pause")),
+        (&["pause", "resume"], None),
+        (
+            &["start-partition", "start-clock", "stop-clock"],
+            Some("start-partition"),
+        ),
+    ] {
+        let notes = notes
+            .iter()
+            .map(|f| format!(":nemesis :info :{f} nil\n").repeat(2));
+        let text = notes.collect::<String>() + "0 :invoke :read nil\n0 :ok :read 1\n";
+        let violation = analyse(&read(&text).unwrap()).violation.unwrap();
+        assert_eq!(violation.fault.as_deref(), expected, "{text}");
+    }
+}
+
+#[test]
+fn long_values_keep_their_ends() {
+    let long = "a".repeat(70);
+    let analysis = analyse_serial(&[
+        &format!("0 ok write :{long}1"),
+        &format!("0 ok write :{long}2"),
+        &format!("0 ok read :{long}1"),
+    ]);
+    let summary = analysis.violation.unwrap().summary;
+    assert!(
+        summary.contains("a1 (event 4)") && summary.contains("a2 had replaced"),
+        "{summary}"
+    );
+}

@@ -1,4 +1,4 @@
-//! Which weaker guarantees a key that is not linearizable still keeps.
+//! Which weaker guarantees a key keeps.
 //!
 //! A break is shown by the revisions that the database reported, or by values that fit no order of
 //! versions. Sequential consistency is shown by an order, replayed against the model.
@@ -55,6 +55,9 @@ impl Judgement {
 /// One key's guarantees, in the order of the fields of [`Guarantees`].
 pub(super) struct Judgements([Judgement; 4]);
 
+const ALL_HELD: Judgements = Judgements([const { Judgement::Held }; 4]);
+const SESSION_RULES: [Rule; 2] = [Rule::MonotonicReads, Rule::ReadYourWrites];
+
 /// What a session's next read must not fall below.
 #[derive(Default)]
 struct Bar {
@@ -72,51 +75,73 @@ struct Case<'a> {
     initial_is_first: bool,
 }
 
-pub(super) fn judge(key: &Key, budget: &mut Budget) -> Judgements {
-    let register = key.register();
-    let initial_is_first = register
-        .live()
-        .all(|(_, op)| op.is_read() || op.leaves != INITIAL);
-    let case = Case {
-        history: key.history,
-        operations: key.operations(),
-        register,
-        initial_is_first,
+/// Judges a key that is linearizable. Where a value is written twice, its revisions may still show
+/// that a session went back from the second write to the first.
+pub(super) fn judge_linearizable(key: &Key) -> Judgements {
+    let by_revisions = || {
+        let case = Some(Case::new(key)).filter(Case::repeats_a_value)?;
+        let [reads, writes] =
+            SESSION_RULES.map(|rule| case.by_revision(rule).unwrap_or(Judgement::Held));
+        with_implied(&reads, &writes)
     };
+    by_revisions().unwrap_or(ALL_HELD)
+}
+
+/// All four judgements, if either of these two is broken.
+fn with_implied(reads: &Judgement, writes: &Judgement) -> Option<Judgements> {
+    let (witness, name) = match (reads, writes) {
+        (Judgement::Broken { witness, .. }, _) => (witness, "monotonic reads"),
+        (_, Judgement::Broken { witness, .. }) => (witness, "read-your-writes"),
+        _ => return None,
+    };
+    let implied = Judgement::Broken {
+        witness: witness.clone(),
+        explanation: format!("it implies {name}, which is broken"),
+    };
+    Some(Judgements([
+        reads.clone(),
+        writes.clone(),
+        implied.clone(),
+        implied,
+    ]))
+}
+
+/// Judges a key that is not known to be linearizable.
+pub(super) fn judge(key: &Key, budget: &mut Budget) -> Judgements {
+    let case = Case::new(key);
     let chains = std::cell::LazyCell::new(|| Chains::new(&case.register));
     let versions = std::cell::LazyCell::new(|| {
         let chains = chains.as_ref()?.as_ref().ok()?;
         Some(Versions::new(&case.register, &case.operations, chains))
     });
-    let [reads, writes] = [Rule::MonotonicReads, Rule::ReadYourWrites].map(|rule| {
-        case.by_revision(rule).unwrap_or_else(|| {
-            match versions
-                .as_ref()
-                .map(|versions| (versions, versions.order(rule)))
-            {
-                Some((_, Ok(_))) => Judgement::Held,
-                // Writes that contradict each other on their own say nothing about reads.
-                Some((versions, Err(ring))) if versions.order(Rule::WritesOnly).is_ok() => {
-                    case.ring(&ring)
+    // No session can be said to keep to an order of versions that does not exist.
+    let has_no_versions =
+        !key.has_revisions() && (matches!(*chains, Some(Err(_))) || case.all_written().is_err());
+    let [reads, writes] = SESSION_RULES.map(|rule| {
+        let judgement = case.by_revision(rule);
+        judgement
+            .filter(|judgement| !has_no_versions || judgement.status() == Status::Broken)
+            .unwrap_or_else(|| {
+                match versions
+                    .as_ref()
+                    .map(|versions| (versions, versions.order(rule)))
+                {
+                    Some((_, Ok(_))) => Judgement::Held,
+                    // Writes that contradict each other on their own say nothing about reads.
+                    Some((versions, Err(ring))) if versions.order(Rule::WritesOnly).is_ok() => {
+                        case.ring(&ring, versions.chains)
+                    }
+                    _ => NO_VERSIONS,
                 }
-                _ => NO_VERSIONS,
-            }
-        })
+            })
     });
-    for (judgement, name) in [(&reads, "monotonic reads"), (&writes, "read-your-writes")] {
-        if let Judgement::Broken { witness, .. } = judgement {
-            let explanation = format!("it implies {name}, which is broken");
-            let implied = Judgement::Broken {
-                witness: witness.clone(),
-                explanation,
-            };
-            return Judgements([reads.clone(), writes.clone(), implied.clone(), implied]);
-        }
+    if let Some(judgements) = with_implied(&reads, &writes) {
+        return judgements;
     }
     let order = match (&*chains, &*versions) {
         (_, Some(versions)) => versions
             .order(Rule::Sequential)
-            .map_err(|ring| case.ring(&ring)),
+            .map_err(|ring| case.ring(&ring, versions.chains)),
         (Some(Err(refutation)), _) => Err(case.unexplained(
             &refutation
                 .core
@@ -130,7 +155,7 @@ pub(super) fn judge(key: &Key, budget: &mut Budget) -> Judgements {
     };
     let sequential = match order {
         Ok(order) if replay::is_sequential(&case.operations, &order, key.initial) => {
-            return Judgements([const { Judgement::Held }; 4]);
+            return ALL_HELD;
         }
         Ok(_) => NO_ORDER,
         Err(judgement) => judgement,
@@ -140,7 +165,30 @@ pub(super) fn judge(key: &Key, budget: &mut Budget) -> Judgements {
     Judgements([reads, writes, causal, sequential])
 }
 
-impl Case<'_> {
+impl<'a> Case<'a> {
+    fn new(key: &Key<'a>) -> Self {
+        let register = key.register();
+        let initial_is_first = register
+            .live()
+            .all(|(_, op)| op.is_read() || op.leaves != INITIAL);
+        Case {
+            history: key.history,
+            operations: key.operations(),
+            register,
+            initial_is_first,
+        }
+    }
+
+    /// Whether two versions may hold the same value. A CAS from a value to itself makes one too.
+    fn repeats_a_value(&self) -> bool {
+        let mut written = vec![false; self.register.values];
+        written[INITIAL as usize] = true;
+        self.register
+            .live()
+            .filter(|(id, _)| self.operations[*id as usize].function != Function::Read)
+            .any(|(_, op)| std::mem::replace(&mut written[op.leaves as usize], true))
+    }
+
     /// The version that a successful operation read or made. The initial one is 0.
     fn revision(&self, position: usize) -> Option<u64> {
         let operation = self.operations[position];
@@ -207,7 +255,7 @@ impl Case<'_> {
         )
     }
 
-    fn ring(&self, ring: &[Link]) -> Judgement {
+    fn ring(&self, ring: &[Link], chains: &Chains) -> Judgement {
         let pair = |link: &Link| {
             [link.earlier, link.later].map(|position| self.operations[position as usize])
         };
@@ -222,8 +270,29 @@ impl Case<'_> {
             1 => "the reverse of the only order that those versions can have",
             _ => "and no order of the versions allows all that",
         };
-        let witness: Vec<_> = ring.iter().flat_map(pair).collect();
-        Judgement::broken(&witness, format!("{}, {conclusion}", words::list(links)))
+        let mut witness: Vec<_> = ring.iter().flat_map(pair).collect();
+        let mut explanation = format!("{}, {conclusion}", words::list(links));
+        // An operation whose outcome is unknown proves nothing without one that saw its effect.
+        let mut signs = Vec::new();
+        for link in ring
+            .iter()
+            .filter(|link| !self.register.op(link.later).required)
+        {
+            let [doubtful, cause] =
+                [link.later, chains.cause(link.later)].map(|id| self.operations[id as usize]);
+            signs.push(format!(
+                "{} shows that event {} took effect",
+                noun(self.history, cause),
+                doubtful.index
+            ));
+            if witness.iter().all(|known| known.call != cause.call) {
+                witness.push(cause);
+            }
+        }
+        if !signs.is_empty() {
+            explanation += &format!("; {}", words::list(signs.into_iter()));
+        }
+        Judgement::broken(&witness, explanation)
     }
 
     fn all_written(&self) -> Result<(), Judgement> {
@@ -260,7 +329,7 @@ impl Case<'_> {
     }
 }
 
-/// Sums up the keys that are not known to be linearizable.
+/// Sums up the keys.
 pub(super) fn sum_up<'a>(keys: impl Iterator<Item = (&'a Key<'a>, Judgements)>) -> Guarantees {
     let mut all = [(); 4].map(|()| Guarantee {
         status: Status::Held,

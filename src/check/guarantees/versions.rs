@@ -28,7 +28,7 @@ pub(super) struct Link {
 pub(super) struct Versions<'a> {
     register: &'a Register,
     operations: &'a [&'a Operation],
-    chains: &'a Chains,
+    pub chains: &'a Chains,
     /// For each operation that took effect, its chain and its place among all chains' operations.
     places: Vec<(u32, u32)>,
 }
