@@ -7,7 +7,7 @@ use std::process::ExitStatus;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -158,10 +158,8 @@ async fn answer(stage: &mut Stage, mut caller: UnixStream) -> Result<()> {
         .take(MAX_STEP_BYTES + 1)
         .read_line(&mut text)
         .await?;
-    ensure!(
-        !matches!(caller.try_read(&mut [0]), Ok(0)),
-        "the caller has gone"
-    );
+    // This fails if the caller has gone, and is only white space before the reply.
+    caller.write_all(b" ").await?;
     let abandoned = CancellationToken::new();
     let hang_up = async {
         let _ = caller.read_u8().await;
