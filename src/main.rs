@@ -5,6 +5,10 @@ use std::process::ExitCode;
 use netsplit::cli::{self, Exit};
 use netsplit::run::BadInput;
 
+/// Page faults and small allocations are a sixth of a check with the system's allocator.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     // A panic is the tool's failure, and Rust's own 101 is not one of our codes.
     let exit = std::panic::catch_unwind(cli::main).unwrap_or(Ok(Exit::Failed));
