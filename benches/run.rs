@@ -14,10 +14,11 @@ use serde_json::Value;
 use support::processes::Running;
 use support::{Place, WRK_LOAD, database};
 
-const SHORT: [(&str, fn()); 4] = [
+const SHORT: [(&str, fn()); 5] = [
     ("overhead", overhead),
     ("throughput", throughput),
-    ("plans", plans),
+    ("etcd-plan", etcd_plan),
+    ("consul-plans", consul_plans),
     ("early-etcd", early_etcd),
 ];
 const LONG: [(&str, fn()); 4] = [
@@ -221,27 +222,31 @@ fn ten_times(what: &str, args: &str, target: &str) {
     );
 }
 
-fn plans() {
-    let (retry, lease) = (
-        "--plan read-index-retry",
-        format!("--plan lease-pause {}", bin("consul-1.7.3")),
-    );
+fn etcd_plan() {
+    let on = |version| format!("--plan read-index-retry {}", bin(version));
     ten_times(
         "read-index-retry on 3.4.23",
-        &format!("{retry} {}", bin("etcd-3.4.23")),
+        &on("etcd-3.4.23"),
         "9 violations, 8 s",
     );
-    ten_times(
-        "read-index-retry on 3.4.16",
-        &format!("{retry} {}", bin("etcd-3.4.16")),
-        "10 valid",
-    );
-    ten_times(
-        "lease-pause, leader reads",
-        &format!("{lease} --reads leader --fail-fast"),
-        "9 violations, 10 s",
-    );
-    ten_times("lease-pause, linearizable reads", &lease, "10 valid");
+    ten_times("read-index-retry on 3.4.16", &on("etcd-3.4.16"), "10 valid");
+}
+
+fn consul_plans() {
+    for (options, target) in [
+        (
+            "lease-pause --reads leader --fail-fast",
+            "9 violations, 10 s",
+        ),
+        ("old-heartbeats --fail-fast", "none"),
+        ("lease-pause --reads linearizable", "10 valid"),
+    ] {
+        ten_times(
+            options,
+            &format!("{} --plan {options}", bin("consul-1.7.3")),
+            target,
+        );
+    }
 }
 
 fn early_etcd() {

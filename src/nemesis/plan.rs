@@ -15,6 +15,7 @@ const MAX_LINE_BYTES: usize = 16_384;
 /// The name and text of each plan that netsplit carries. The first line of each describes it.
 pub const BUILT_IN: &[(&str, &str)] = &[
     ("lease-pause", include_str!("plans/lease-pause.plan")),
+    ("old-heartbeats", include_str!("plans/old-heartbeats.plan")),
     (
         "read-index-retry",
         include_str!("plans/read-index-retry.plan"),

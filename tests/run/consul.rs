@@ -52,6 +52,17 @@ fn a_pause_defeats_the_lease_but_not_linearizable_reads() {
 }
 
 #[test]
+fn old_heartbeat_replies_defeat_linearizable_reads() {
+    let place = Place::new();
+    let plan = with_rounds(&place, "old-heartbeats", 60);
+    place
+        .netsplit(&format!("run {} {plan} --fail-fast", consul()))
+        .exits(1)
+        .says("linearizable reads")
+        .says("Stale read");
+}
+
+#[test]
 fn a_timeout_that_consul_cannot_have_is_refused() {
     Place::new()
         .netsplit(&format!("run {} --election-timeout 300ms", consul()))
