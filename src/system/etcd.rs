@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
 use super::{Launch, Member, Protocol, Server, System, SystemName, Tier, Tuning, Version};
@@ -25,15 +25,11 @@ pub(super) fn describe(name: &SystemName, binary: PathBuf, version: Version) -> 
             Protocol::EtcdV2
         }
     } else {
-        ensure!(
-            version >= Version(3, 1, 0),
-            "etcd {version} has no v3 JSON gateway that netsplit speaks: use --system etcd-v2"
-        );
-        Protocol::EtcdV3(match version {
-            Version(3, ..=2, _) => "/v3alpha",
-            Version(3, 3, _) => "/v3beta",
-            _ => "/v3",
-        })
+        gateway(version).with_context(|| {
+            format!(
+                "etcd {version} has no v3 JSON gateway that netsplit speaks: use --system etcd-v2"
+            )
+        })?
     };
     let tiers = [
         (Tier::Linearizable, version >= Version(0, 4, 6)),
@@ -56,6 +52,16 @@ pub(super) fn describe(name: &SystemName, binary: PathBuf, version: Version) -> 
         protocol,
         port: CLIENT_PORT,
     })
+}
+
+pub(super) fn gateway(version: Version) -> Option<Protocol> {
+    let prefix = match version {
+        Version(..=2, ..) | Version(3, 0, _) => return None,
+        Version(3, ..=2, _) => "/v3alpha",
+        Version(3, 3, _) => "/v3beta",
+        _ => "/v3",
+    };
+    Some(Protocol::EtcdV3(prefix))
 }
 
 /// Before 3.5, etcd refuses to run on 64-bit Arm without this.

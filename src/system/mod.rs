@@ -277,6 +277,13 @@ impl System {
             .collect()
     }
 
+    /// The v2 statistics name whoever last sent entries, even a deposed leader whose message came
+    /// late, so the gateway is asked who leads wherever there is one.
+    fn status_protocol(&self) -> Protocol {
+        let etcd = self.version.filter(|_| matches!(self.server, Server::Etcd));
+        etcd.and_then(etcd::gateway).unwrap_or(self.protocol)
+    }
+
     fn file(&self) -> Option<&SystemFile> {
         match &self.server {
             Server::File(file) => Some(file),

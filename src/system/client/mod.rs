@@ -188,7 +188,11 @@ impl Client {
     /// Asks a node who leads. The node answers alone, so this adds no traffic between nodes.
     pub async fn status(&mut self, node: NodeId, deadline: Instant) -> Result<Status, Failure> {
         let file = self.system.as_ref().and_then(|(system, _)| system.file());
-        let leads = match (file.and_then(|file| file.leader.as_ref()), self.protocol) {
+        let protocol = self
+            .system
+            .as_ref()
+            .map_or(self.protocol, |(system, _)| system.status_protocol());
+        let leads = match (file.and_then(|file| file.leader.as_ref()), protocol) {
             (Some(probe), _) => probe::ask(&self.http, node, probe, deadline).await?,
             (None, Protocol::Adapter) => false,
             (None, Protocol::EtcdV3(prefix)) => {
