@@ -19,6 +19,7 @@ use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, socko
 use nix::sys::time::TimeSpec;
 
 use support::processes::Running;
+use support::sample::quantile;
 use support::{NETSPLIT, Place, WRK_LOAD, database, socket_on};
 
 const PART: &str = "LAB_BENCH_PART";
@@ -132,11 +133,6 @@ fn millis(time: Duration) -> f64 {
 
 fn wall_clock() -> Result<f64> {
     Ok(millis(SystemTime::UNIX_EPOCH.elapsed()?))
-}
-
-fn quantile(mut sample: Vec<f64>, share: f64) -> f64 {
-    sample.sort_by(f64::total_cmp);
-    sample[((sample.len() - 1) as f64 * share).round() as usize]
 }
 
 async fn delay(lab: &mut Lab, link: Link, millis: u64) -> Result<()> {

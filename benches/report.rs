@@ -14,6 +14,7 @@ use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 
 use browser::Browser;
+use support::sample::median;
 use support::{Place, database};
 
 const OPERATIONS: u64 = 1_000_000;
@@ -39,13 +40,11 @@ fn show(what: &str, measured: f64, target: f64, unit: &str) {
 }
 
 fn median_seconds(mut work: impl FnMut()) -> f64 {
-    let mut times = [(); 3].map(|()| {
+    median((0..3).map(|_| {
         let start = Instant::now();
         work();
-        start.elapsed()
-    });
-    times.sort();
-    times[1].as_secs_f64()
+        start.elapsed().as_secs_f64()
+    }))
 }
 
 fn page() -> Result<()> {

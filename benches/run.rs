@@ -12,6 +12,7 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use support::processes::Running;
+use support::sample::median;
 use support::{Place, WRK_LOAD, database};
 
 const SHORT: [(&str, fn()); 5] = [
@@ -46,11 +47,6 @@ fn main() {
 
 fn bin(name: &str) -> String {
     format!("--bin '{}'", database(name))
-}
-
-fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    let sorted = values.into_iter().sorted_by(f64::total_cmp).collect_vec();
-    (sorted[(sorted.len() - 1) / 2] + sorted[sorted.len() / 2]) / 2.0
 }
 
 fn seconds(millis: &Value) -> f64 {

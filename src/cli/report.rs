@@ -52,7 +52,7 @@ impl Report {
                 let out = destination(place, self.out).map_err(BadInput)?;
                 (
                     out,
-                    hunt::page(&totals)?,
+                    hunt::Page(&totals).to_string(),
                     totals.to_string(),
                     Exit::from(&totals),
                 )

@@ -28,5 +28,5 @@ pub use operation::{History, Note, Operation, Outcome};
 pub use read::{ReadError, ReadOptions, read, read_path};
 pub use source::MAX_EVENT_BYTES;
 pub(crate) use text::excerpt;
-pub use text::printable;
+pub use text::{clip, printable};
 pub use values::{MAX_DEPTH, ValueId};

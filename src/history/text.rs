@@ -13,14 +13,20 @@ pub fn printable(text: &str) -> String {
     out
 }
 
+/// The first `most` characters of `text`, none of which can reorder or hide what follows.
+pub fn clip(text: &str, most: usize) -> String {
+    match text.char_indices().nth(most) {
+        Some((end, _)) => printable(&text[..end]) + "…",
+        None => printable(text),
+    }
+}
+
 /// `text`, printable and short enough to quote in a sentence. Both ends stay, since long values
 /// often differ only in a suffix.
 pub(crate) fn excerpt(text: &str) -> String {
     if text.chars().nth(60).is_none() {
         return printable(text);
     }
-    let starts = || text.char_indices().map(|(at, _)| at);
-    let (head, tail) = (starts().nth(40), starts().nth_back(19));
-    let (head, tail) = (&text[..head.unwrap_or(0)], &text[tail.unwrap_or(0)..]);
-    format!("{}...{}", printable(head), printable(tail))
+    let tail = text.char_indices().nth_back(19).map_or(0, |(at, _)| at);
+    clip(text, 40) + &printable(&text[tail..])
 }

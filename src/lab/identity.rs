@@ -1,12 +1,10 @@
 //! Which user the runner, the nodes and the guest are, and with which capabilities.
 
-use std::os::unix::process::CommandExt;
 use std::{env, fs, io};
 
 use anyhow::Result;
 use nix::errno::Errno;
 use nix::sys::prctl;
-use nix::sys::signal::{Signal, raise};
 use nix::unistd::{self, Gid, Uid};
 
 pub(super) const CAP_DAC_READ_SEARCH: u32 = 2;
@@ -90,43 +88,11 @@ pub fn act_as_invoker() -> Result<()> {
     let Some(invoker) = Account::invoker() else {
         return Ok(());
     };
-    keeping_death_signal(|| {
-        let capabilities = Capabilities::get()?;
-        unistd::setfsgid(invoker.gid);
-        unistd::setfsuid(invoker.uid);
-        // Leaving fsuid 0 turned off the capabilities that concern files.
-        Ok(capabilities.set()?)
-    })
-}
-
-/// Changes credentials without losing what [`die_with_parent`] arranged.
-pub(super) fn keeping_death_signal(change: impl FnOnce() -> Result<()>) -> Result<()> {
-    let (signal, parent) = (prctl::get_pdeathsig()?, unistd::getppid());
-    change()?;
-    if let Some(signal) = signal {
-        prctl::set_pdeathsig(signal)?;
-        if unistd::getppid() != parent {
-            raise(signal)?;
-        }
-    }
-    Ok(())
-}
-
-/// Has the kernel kill the child when the thread that spawns it ends, however it ends.
-pub fn die_with_parent(command: &mut std::process::Command) {
-    let parent = unistd::getpid();
-    let arrange = move || {
-        // Otherwise exec would reset these ids, and any change of ids clears the signal.
-        unistd::setfsuid(Uid::effective());
-        unistd::setfsgid(Gid::effective());
-        prctl::set_pdeathsig(Signal::SIGKILL)?;
-        if unistd::getppid() != parent {
-            return Err(Errno::ESRCH.into());
-        }
-        Ok(())
-    };
-    // SAFETY: the closure only makes system calls.
-    unsafe { command.pre_exec(arrange) };
+    let capabilities = Capabilities::get()?;
+    unistd::setfsgid(invoker.gid);
+    unistd::setfsuid(invoker.uid);
+    // Leaving fsuid 0 turned off the capabilities that concern files.
+    Ok(capabilities.set()?)
 }
 
 /// The calling thread's capability sets, as the low and the high 32 bits.

@@ -13,7 +13,7 @@ use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{Gid, Uid};
 
-use super::identity::{self, Account, CAP_NET_ADMIN, CAP_NET_RAW, CAP_SYS_ADMIN, Capabilities};
+use super::identity::{Account, CAP_NET_ADMIN, CAP_NET_RAW, CAP_SYS_ADMIN, Capabilities};
 use super::supervisor::{self, Terminal};
 use super::{mounts, namespace};
 
@@ -54,7 +54,7 @@ pub fn isolate() -> Result<Isolation> {
 
     let terminal = Terminal::if_foreground();
     let foreground = terminal.is_some();
-    identity::keeping_death_signal(leave_host).map_err(refusal)?;
+    leave_host().map_err(refusal)?;
     let init = supervisor::fork_init(terminal)?;
     mounts::mount_proc().map_err(refusal)?;
     mounts::mount_private_folder()?;

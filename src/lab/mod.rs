@@ -30,7 +30,7 @@ use serde::{Deserialize, Serialize};
 
 pub use doctor::{Finding, available_megabytes, diagnose};
 pub use host::{Host, Link, MAX_NODES, NodeId, OBSERVER, ParseHostError};
-pub use identity::{act_as_invoker, die_with_parent};
+pub use identity::act_as_invoker;
 pub use isolation::{Isolation, isolate};
 pub use namespace::enter;
 pub use netem::NetemMissing;

@@ -13,4 +13,4 @@ pub use page::page;
 pub use stats::elections;
 
 /// The style sheet of every page.
-const STYLE: &str = include_str!("assets/style.css");
+pub(crate) const STYLE: &str = include_str!("assets/style.css");

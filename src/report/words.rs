@@ -5,7 +5,6 @@ use std::borrow::Borrow;
 use itertools::Itertools;
 
 use super::stats::Availability;
-use crate::history::printable;
 use crate::store::{Ending, Manifest, Results};
 
 /// Stands for a figure that does not exist.
@@ -50,14 +49,6 @@ pub fn percent(availability: &Availability) -> String {
     availability
         .percent()
         .map_or(MISSING.into(), |percent| format!("{percent}%"))
-}
-
-/// The first `most` characters of `text`, none of which can reorder or hide what follows.
-pub fn clip(text: &str, most: usize) -> String {
-    match text.char_indices().nth(most) {
-        Some((end, _)) => printable(&text[..end]) + "…",
-        None => printable(text),
-    }
 }
 
 /// The system and its version.

@@ -186,11 +186,6 @@ impl SystemFile {
         })
     }
 
-    /// The folder that the file is in, which its templates know as `here`.
-    pub fn folder(&self) -> &Path {
-        &self.folder
-    }
-
     pub(super) fn election_timeout(&self, tuning: &Tuning) -> Result<Duration> {
         let mut templates = self
             .node

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::Command;
 
+use crate::history::clip;
 use crate::lab::{Host, Spawner};
 
 /// Generous, for an emulated machine that reads the program from a cold disk.
@@ -85,7 +86,7 @@ pub(super) async fn version(binary: &Path, product: &str, spawner: &Spawner) -> 
     read.ok()
         .with_context(|| format!("{asked} printed nothing in {PATIENCE:?}: is it {product}?"))??;
     let line = String::from_utf8_lossy(&line);
-    let shown: String = line.trim().chars().take(80).collect();
+    let shown = clip(line.trim(), 80);
     Version::from_banner(&line, product)
-        .with_context(|| format!("this is not {product}: {asked} printed {shown:?}"))
+        .with_context(|| format!("this is not {product}: {asked} printed \"{shown}\""))
 }

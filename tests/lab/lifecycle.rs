@@ -150,20 +150,6 @@ pub fn no_ending_leaves_anything() {
     assert_eq!(host(), before);
 }
 
-/// Starts a run as a hunt does.
-pub fn hunter() {
-    lab::act_as_invoker().unwrap();
-    let mut run = subject("lifecycle::busy_lab");
-    lab::die_with_parent(&mut run);
-    run.status().unwrap();
-}
-
-pub fn a_child_run_dies_with_its_parent() {
-    let mut hunt = Running::start(&mut subject("lifecycle::hunter"));
-    hunt.child.kill().unwrap();
-    assert_eq!(hunt.finish(), 137);
-}
-
 /// Names each signal that it gets, and ends on SIGTERM.
 pub fn signal_counter() {
     if env::var_os(ON_TERMINAL).is_some() {

@@ -73,7 +73,6 @@ fn tests_for_each_user() -> Vec<Role> {
     tests.extend(roles!(faults: a_delayed_burst_loses_nothing));
     tests.extend(roles!(lifecycle:
         no_ending_leaves_anything,
-        a_child_run_dies_with_its_parent,
         a_shell_has_job_control,
         the_doctor_finds_what_is_there,
     ));
@@ -87,7 +86,7 @@ fn tests_for_each_user() -> Vec<Role> {
 
 /// Programs that tests start.
 fn subjects() -> Vec<Role> {
-    let mut subjects = roles!(lifecycle: busy_lab, signal_counter, hunter, shell, refused);
+    let mut subjects = roles!(lifecycle: busy_lab, signal_counter, shell, refused);
     subjects.extend(roles!(processes: on_node));
     subjects
 }

@@ -3,6 +3,7 @@
 #![allow(dead_code)]
 
 pub mod processes;
+pub mod sample;
 
 use std::net::UdpSocket;
 use std::path::{Path, PathBuf};

@@ -5,7 +5,7 @@ mod draw;
 mod episodes;
 mod ledger;
 
-pub use documents::page;
+pub use documents::Page;
 pub use ledger::{Entry, Header, Shard, Shrunk, Totals};
 
 use std::collections::BTreeMap;
@@ -28,6 +28,7 @@ use crate::nemesis::{FaultKind, Plan, Step, format_duration};
 use crate::report::terminal::summary;
 use crate::run::{BadInput, Options, command_line};
 use crate::store::{self, Folder, Results, read_json_lines, read_text};
+use documents::Junit;
 use draw::{Draw, Space};
 
 /// A hunt's seed times this is its first run's seed, so that hunts with different seeds share no run.
@@ -106,7 +107,11 @@ pub async fn hunt(
     // Written before shrinking too, so that a CI job that is cut short still has its finding.
     totals.hunts = vec![header.clone()];
     let entries: Vec<Entry> = read_json_lines(&folder.path().join(ledger::RUNS))?;
-    folder.write("junit.xml", documents::junit(&totals, &entries)?)?;
+    let junit = Junit {
+        totals: &totals,
+        entries: &entries,
+    };
+    folder.write("junit.xml", junit.to_string())?;
     if let Some(finding) =
         finding.filter(|_| !limits.shrink_budget.is_zero() && !interrupt.is_cancelled())
     {
@@ -121,7 +126,7 @@ pub async fn hunt(
         folder.write_json(ledger::HEADER, &header)?;
         totals.hunts = vec![header];
     }
-    folder.write(store::REPORT, page(&totals)?)?;
+    folder.write(store::REPORT, Page(&totals).to_string())?;
     Ok((folder, totals))
 }
 

@@ -6,9 +6,9 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::{Context, outcome_name, phrase, thinning};
+use crate::history::clip;
 use crate::history::{Function, Operation, ValueId};
 use crate::report::stats::{Answer, Summary, latency, milliseconds, rivalries};
-use crate::report::words::clip;
 
 const MOST_OPERATIONS: usize = 40_000;
 /// Of faults, of beliefs and of rivalries.

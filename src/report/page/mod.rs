@@ -12,8 +12,9 @@ mod thinning;
 use askama::Template;
 
 use super::stats::{self, Cause, Period, Side, Summary};
-use super::words::{self, MISSING, clip, count, duration, system};
+use super::words::{self, MISSING, count, duration, system};
 use crate::check::{Analysis, Status, Verdict, ViolationKind};
+use crate::history::clip;
 use crate::history::{Function, History, Operation, Outcome};
 use crate::store::{Results, StoredRun};
 use clock::Clock;

@@ -3,9 +3,10 @@
 use itertools::Itertools;
 
 use super::{Context, phrase};
+use crate::history::clip;
 use crate::history::{Operation, Outcome};
 use crate::report::stats::{latency, milliseconds};
-use crate::report::words::{clip, duration};
+use crate::report::words::duration;
 
 /// A longer witness is drawn from its end, where the impossible operation is.
 const MOST_BARS: usize = 24;

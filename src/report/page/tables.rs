@@ -3,8 +3,9 @@
 use itertools::Itertools;
 
 use super::Context;
+use crate::history::clip;
 use crate::report::stats::{Availability, Side, by_side, milliseconds, period_stats};
-use crate::report::words::{MISSING, clip, duration};
+use crate::report::words::{MISSING, duration};
 
 /// The table of periods stops at this many cells.
 const MOST_CELLS: usize = 6000;

@@ -165,10 +165,10 @@ impl Adapter {
                 Some(id) if id == self.last_id => {
                     self.owing_since = None;
                     return outcome(call.operation, &reply)
-                        .with_context(|| format!("printed {:?}", excerpt(&line)));
+                        .with_context(|| format!("printed \"{}\"", excerpt(&line)));
                 }
                 _ => bail!(
-                    "printed {:?}, which is not a JSON object with the request's id",
+                    "printed \"{}\", which is not a JSON object with the request's id",
                     excerpt(&line)
                 ),
             }

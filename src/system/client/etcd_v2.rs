@@ -84,7 +84,7 @@ fn redirect(http: &Http, from: NodeId, response: &Response<Bytes>) -> Result<Nod
         });
     target.ok_or_else(|| {
         Failure::Refused(format!(
-            "redirect out of the cluster, to {:?}",
+            "redirect out of the cluster, to \"{}\"",
             excerpt(location)
         ))
     })

@@ -17,6 +17,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{System, Tier};
+use crate::history::clip;
 use crate::lab::NodeId;
 use crate::workload::Operation;
 use adapter::Adapter;
@@ -99,11 +100,7 @@ impl Failure {
 
 /// The start of a reply, for an error message.
 fn excerpt(reply: &[u8]) -> String {
-    String::from_utf8_lossy(reply)
-        .trim()
-        .chars()
-        .take(200)
-        .collect()
+    clip(String::from_utf8_lossy(reply).trim(), 200)
 }
 
 /// What a node says of the leadership.

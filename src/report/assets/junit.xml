@@ -1,0 +1,13 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<testsuites>
+<testsuite name="netsplit hunt: {{ self::subject(totals) }}" tests="{{ entries.len() }}" failures="{{ self::runs(totals, "invalid") }}" errors="{{ self::runs(totals, "failed") }}" skipped="{{ self::runs(totals, "unknown") }}">
+{%- for entry in entries %}
+  <testcase classname="netsplit.hunt" name="seed {{ entry.seed }}" time="{{ entry.took_ms as f64 / 1000.0 }}">
+    {%- if let Some(element) = self::element(entry) %}
+    {%- let text = self::plain(entry.cause.as_deref().unwrap_or_default()) -%}
+    <{{ element }} message="{{ text.lines().next().unwrap_or_default() }}">{{ text }}</{{ element }}>
+    {%- endif -%}
+  </testcase>
+{%- endfor %}
+</testsuite>
+</testsuites>
