@@ -3,7 +3,6 @@
 pub mod hunt;
 pub mod matrix;
 mod shrink;
-mod stored;
 pub mod sweep;
 mod trial;
 

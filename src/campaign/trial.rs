@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use crate::lab::{self, Isolation, Lab};
 use crate::nemesis::Plan;
 use crate::run::{BadInput, Options, Settings, Subject};
-use crate::store::Results;
+use crate::store::{Results, StoredRun};
 
 /// Refuses what no run could do, and tells what the system is. A process can call this once.
 ///
@@ -86,4 +86,14 @@ pub async fn trial(
             error
         }
     })
+}
+
+/// Makes a [`trial`] and opens its folder.
+pub(super) async fn stored_trial(
+    options: &Options,
+    plan: Option<&Plan>,
+    out: &Path,
+    stop: &CancellationToken,
+) -> Result<StoredRun> {
+    StoredRun::judged(out, trial(options, plan, out, stop).await?)
 }

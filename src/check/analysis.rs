@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::history::printable;
+use crate::history::{counted, printable};
 
 /// Whether a history is linearizable.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -232,10 +232,6 @@ pub struct Finding {
     pub witness: Vec<u64>,
     /// The reason in plain words.
     pub explanation: String,
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 impl fmt::Display for Analysis {

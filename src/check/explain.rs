@@ -6,7 +6,9 @@ use super::keys::Key;
 use super::stale::{self, Stale};
 use super::words::{self, clause, list, noun, sentence};
 use super::{Step, Violation, ViolationKind};
-use crate::history::{Function, History, Operation, Outcome, ValueId, periods};
+use crate::history::{
+    Function, History, Operation, Outcome, ValueId, clip, faulty_period, periods,
+};
 
 /// The most writes that a witness shows beyond those that the proof requires.
 const MAX_CONTEXT: usize = 3;
@@ -355,14 +357,8 @@ impl<'a> Scene<'a> {
     }
 }
 
-/// What the nemesis had in force when an operation ended, or failing that when it began.
 fn fault_during(history: &History, operation: &Operation) -> Option<String> {
     let periods = periods(history);
-    [operation.ret, operation.call]
-        .into_iter()
-        .find_map(|position| {
-            let period = periods.iter().rfind(|period| period.position < position)?;
-            let active = &period.faults.active;
-            (!active.is_empty()).then(|| active.join("; ").chars().take(MAX_FAULT_CHARS).collect())
-        })
+    let active = &faulty_period(&periods, operation)?.faults.active;
+    Some(clip(&active.join("; "), MAX_FAULT_CHARS))
 }

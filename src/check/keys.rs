@@ -145,6 +145,15 @@ impl Checker<'_> {
             settled[key] = result;
         }
 
+        // Threads share the memory, so a key that ran out gets all of it, or more cores would settle less.
+        if self.threads > 1 {
+            for key in select(&settled, |settled| {
+                matches!(settled, Settled::Stopped(Stop::Memory))
+            }) {
+                settled[key] = self.each(&[key], settle).remove(0);
+            }
+        }
+
         let mut analysis = Analysis {
             verdict: Verdict::Valid,
             ops,

@@ -95,12 +95,12 @@ impl Check {
             history, results, ..
         } = self.judging.judge(&self.path).map_err(BadInput)?;
         history.warnings().iter().for_each(warn);
-        if self.json {
+        let printed = if self.json {
             say_json(&results)
         } else {
             say(summary(&results))
-        }?;
-        Ok(Exit::from(&results))
+        };
+        Ok(Exit::from(&results).despite(printed))
     }
 }
 

@@ -25,7 +25,10 @@ const MEGABYTES_PER_NODE: u64 = 250;
 #[command(after_help = "Examples:
   netsplit hunt --budget 10m
   netsplit hunt --system consul --reads leader
-  netsplit hunt --seed 1 --shard 2/4 --out shard-2    Then: netsplit report shard-*")]
+  netsplit hunt --seed 1 --shard 2/4 --out shard-2    Then: netsplit report shard-*",
+    mut_arg("plan", |arg| arg.hide(true)),
+    mut_arg("fail_fast", |arg| arg.hide(true)),
+)]
 pub struct Hunt {
     /// How long to search
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = positive_duration)]
@@ -89,7 +92,7 @@ impl Hunt {
                     "found a violation; shrinking its plan, now {steps} steps"
                 )),
             };
-            let (folder, totals) = hunt::hunt(
+            let (folder, totals, stored) = hunt::hunt(
                 isolation,
                 &self.options,
                 limits,
@@ -99,15 +102,16 @@ impl Hunt {
             )
             .await?;
             line.finish_and_clear();
-            if self.output.json {
+            let printed = if self.output.json {
                 say_json(&totals)
             } else {
                 say(format_args!(
                     "{totals}\n\nHunt folder: {}",
                     folder.path().display()
                 ))
-            }?;
-            Ok(Exit::from(&totals).unless_interrupted(interrupt.is_cancelled()))
+            };
+            let exit = Exit::from(&totals).despite(stored).despite(printed);
+            Ok(exit.unless_interrupted(interrupt.is_cancelled()))
         })
     }
 }

@@ -89,6 +89,17 @@ impl Exit {
         }
     }
 
+    /// Tells of a failure that came after the verdict, which only a violation outranks.
+    fn despite(self, outcome: Result<()>) -> Exit {
+        let Err(error) = outcome else { return self };
+        warn(format_args!("netsplit: {error:#}"));
+        if self == Exit::Violation {
+            self
+        } else {
+            Exit::Failed
+        }
+    }
+
     /// Only a violation outranks an interruption.
     fn unless_interrupted(self, interrupted: bool) -> Exit {
         if interrupted && self != Exit::Violation {

@@ -3,10 +3,11 @@
 use std::env::args_os;
 use std::ffi::OsString;
 
+use anyhow::anyhow;
 use serde::Serialize;
 
 use super::Exit;
-use super::output::{say, say_json, warn};
+use super::output::{say, say_json};
 use crate::report::Overview;
 use crate::run::command_line;
 use crate::store::{Folder, REPORT};
@@ -40,7 +41,7 @@ pub fn publish(
     findings: &impl Serialize,
     overview: &Overview,
     json: bool,
-    mut failures: Vec<String>,
+    failures: Vec<String>,
 ) -> Exit {
     let page = folder.path().join(REPORT);
     let outcomes = [
@@ -56,14 +57,8 @@ pub fn publish(
             ))
         },
     ];
-    failures.extend(
-        outcomes
-            .into_iter()
-            .filter_map(Result::err)
-            .map(|error| format!("{error:#}")),
-    );
+    let failures = failures.into_iter().map(|failure| Err(anyhow!(failure)));
     failures
-        .iter()
-        .for_each(|failure| warn(format_args!("netsplit: {failure}")));
-    Exit::of(overview.verdict, !failures.is_empty())
+        .chain(outcomes)
+        .fold(Exit::of(overview.verdict, false), Exit::despite)
 }

@@ -8,7 +8,7 @@ use clap::Args;
 use super::Exit;
 use super::run::{Output, run_and_print};
 use crate::run::{BadInput, Options};
-use crate::store::{Binary, Manifest, PLAN};
+use crate::store::{Binary, Manifest, PLAN, read_stored};
 use crate::system::SystemName;
 
 /// Repeat a stored run, with its options, seed and plan
@@ -19,7 +19,10 @@ use crate::system::SystemName;
 #[derive(Args)]
 #[command(after_help = "Examples:
   netsplit replay store/latest
-  netsplit replay their-run --bin ./etcd-3.5.30/etcd    Try another version")]
+  netsplit replay their-run --bin ./etcd-3.5.30/etcd    Try another version",
+    mut_arg("plan", |arg| arg.hide(true)),
+    mut_arg("faults", |arg| arg.hide(true)),
+)]
 pub struct Replay {
     /// The run folder
     #[arg(value_name = "DIR")]
@@ -38,8 +41,10 @@ impl Replay {
         let stored = Manifest::read(&self.folder).map_err(BadInput)?;
         self.refuse_what_only_the_folder_names(&stored)
             .map_err(BadInput)?;
+        let plan = self.folder.join(PLAN);
+        read_stored(&plan).map_err(BadInput)?;
         let options = Options {
-            plan: Some(self.folder.join(PLAN)),
+            plan: Some(plan),
             ..self.overrides
         };
         run_and_print(&options, &self.output, |now| {

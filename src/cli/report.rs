@@ -58,13 +58,14 @@ impl Report {
                 )
             }
         };
-        if out.as_os_str() == "-" {
-            emit(html.as_bytes())?;
+        let written = if out.as_os_str() == "-" {
+            emit(html.as_bytes())
         } else {
-            fs::write(&out, html).with_context(|| format!("cannot write {}", out.display()))?;
-            say(format_args!("{account}\nReport: {}", out.display()))?;
-        }
-        Ok(exit)
+            fs::write(&out, html)
+                .with_context(|| format!("cannot write {}", out.display()))
+                .and_then(|()| say(format_args!("{account}\nReport: {}", out.display())))
+        };
+        Ok(exit.despite(written))
     }
 }
 

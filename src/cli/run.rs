@@ -79,8 +79,17 @@ pub fn run_and_print(
                 line.tick();
             }
         };
-        let (folder, results) =
-            run::run(isolation, options, output.out.as_deref(), interrupt, &show).await?;
+        let acknowledge = async {
+            interrupt.cancelled().await;
+            line.suspend(|| {
+                warn("Stopping, and checking what there is. Ctrl-C again to skip that.")
+            });
+            std::future::pending().await
+        };
+        let (folder, results) = tokio::select! {
+            ended = run::run(isolation, options, output.out.as_deref(), interrupt, &show) => ended?,
+            never = acknowledge => never,
+        };
         drop(line);
 
         let page = Some(folder.path().join(REPORT)).filter(|page| page.exists());
@@ -92,18 +101,10 @@ pub fn run_and_print(
         } else {
             say(format_args!("{}\n{place}", summary(&results)))
         };
-        let mut exit = Exit::from(&results);
-        if let Err(error) = printed {
-            warn(format_args!("netsplit: {error:#}"));
-            exit = if exit == Exit::Violation {
-                exit
-            } else {
-                Exit::Failed
-            };
-        }
+        let exit = Exit::from(&results).despite(printed);
         if let Some(failure) = &results.ending.failure {
             warn(format_args!("netsplit: {failure}"));
         }
-        Ok(exit.unless_interrupted(results.ending.interrupted))
+        Ok(exit.unless_interrupted(interrupt.is_cancelled()))
     })
 }

@@ -10,9 +10,48 @@ use super::builder::{Entry, parse_function, parse_process, parse_type};
 use super::values::{Argument, MAX_DEPTH, ValueId, Values, canonical_number};
 use super::{Builder, EventError, Process};
 
+const SHORT_FORM_BYTES: usize = 4096;
+/// Far beyond [`MAX_DEPTH`], which only values must keep to.
+const MAX_PARSED_DEPTH: usize = 1024;
+
 /// Parses the first form of `text`, and returns it with the text after it.
 pub(super) fn parse(text: &str) -> Result<(Edn<'_>, &str), EventError> {
-    edn::read(text).map_err(|error| syntax(&error))
+    read(text)?.map_err(|error| syntax(&error))
+}
+
+/// The parser's time grows with the square of the nesting, so a long form is measured first.
+fn read(text: &str) -> Result<Result<(Edn<'_>, &str), Error>, EventError> {
+    if let Some(start) = text.get(..SHORT_FORM_BYTES)
+        && let Ok((form, rest)) = edn::read(start)
+        && !rest.is_empty()
+    {
+        return Ok(Ok((form, &text[start.len() - rest.len()..])));
+    }
+    if text.len() > SHORT_FORM_BYTES && nesting(text) > MAX_PARSED_DEPTH {
+        return Err(EventError::too_deep());
+    }
+    Ok(edn::read(text))
+}
+
+/// How deeply brackets nest in the first form, or within the forms that `#_` discards before it.
+fn nesting(text: &str) -> usize {
+    let (mut bytes, mut in_string) = (text.bytes(), false);
+    let (mut depth, mut deepest, mut discards) = (0usize, 0, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => drop(bytes.next()),
+            b'"' => in_string = !in_string,
+            _ if in_string => {}
+            b';' => drop(bytes.find(|byte| *byte == b'\n')),
+            b'[' | b'(' | b'{' => depth += 1,
+            b']' | b')' | b'}' if depth <= 1 && discards == 0 => break,
+            b']' | b')' | b'}' => depth = depth.saturating_sub(1),
+            b'_' if depth == 0 => discards += 1,
+            _ => {}
+        }
+        deepest = deepest.max(depth);
+    }
+    deepest
 }
 
 fn syntax(error: &Error) -> EventError {
@@ -34,13 +73,12 @@ fn syntax(error: &Error) -> EventError {
 pub(super) fn is_cut(text: &str) -> bool {
     let stem = text.trim_end_matches(|c: char| !c.is_whitespace() && !"[]{}()\",".contains(c));
     // A map that lacks a value has the same code, but its position does not move with the end.
-    edn::read(&format!("{stem}  ")).is_err_and(|error| {
-        matches!(error.code, Code::UnexpectedEOF) && error.ptr.is_none_or(|at| at > stem.len())
-    })
+    matches!(read(&format!("{stem}  ")), Ok(Err(error))
+        if matches!(error.code, Code::UnexpectedEOF) && error.ptr.is_none_or(|at| at > stem.len()))
 }
 
 pub(super) fn read_event(text: &str, builder: &mut Builder) -> Result<Option<usize>, EventError> {
-    let (form, rest) = match edn::read(text) {
+    let (form, rest) = match read(text)? {
         Ok(parsed) => parsed,
         Err(_) if is_cut(text) => return Ok(None),
         Err(error) => return Err(syntax(&error)),

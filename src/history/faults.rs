@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::{FaultState, History, Note};
+use super::{FaultState, History, Note, Operation};
 
 /// A stretch of a history in which the faults did not change.
 #[derive(Clone, Debug, Default)]
@@ -46,6 +46,14 @@ pub fn periods(history: &History) -> Vec<Period> {
         }
     }
     periods
+}
+
+/// The last of `periods` in which an operation was open and a fault in force, if there is one.
+pub fn faulty_period<'a>(periods: &'a [Period], operation: &Operation) -> Option<&'a Period> {
+    let begun = |position| periods.partition_point(|period| period.position < position);
+    periods[begun(operation.call).saturating_sub(1)..begun(operation.ret)]
+        .iter()
+        .rfind(|period| !period.faults.active.is_empty())
 }
 
 /// Follows a Jepsen nemesis by the names that its stock faults have.

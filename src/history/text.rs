@@ -1,4 +1,4 @@
-//! Users' text, made fit to print.
+//! Users' text and counts, made fit to print.
 
 /// Escapes control characters and those that reorder text, so that `text` cannot drive a terminal.
 pub fn printable(text: &str) -> String {
@@ -29,4 +29,9 @@ pub(crate) fn excerpt(text: &str) -> String {
     }
     let tail = text.char_indices().nth_back(19).map_or(0, |(at, _)| at);
     clip(text, 40) + &printable(&text[tail..])
+}
+
+/// `1 key` or `2 keys`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -117,6 +117,19 @@ impl Links {
         Ok(())
     }
 
+    pub fn clear_backlogs(&self) -> Result<()> {
+        let switch = &mut *lock(&self.0);
+        switch.relay.iter().for_each(Relay::hurry);
+        if let Some(netem) = &mut switch.netem {
+            for (&link, state) in &switch.states {
+                netem
+                    .empty(&mut switch.hub, link, state)
+                    .with_context(|| format!("cannot empty the link from {link}"))?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn report(&self) -> RelayReport {
         let switch = &mut *lock(&self.0);
         let mut report = switch.relay.as_ref().map(Relay::report).unwrap_or_default();

@@ -105,6 +105,12 @@ impl Lab {
         self.links.set(states).await
     }
 
+    /// Ends the wait of packets that a delay or a rate still keeps: the relay sends them, and netem
+    /// drops them. Otherwise later packets queue behind them, even on a healed link.
+    pub fn clear_backlogs(&mut self) -> Result<()> {
+        self.links.clear_backlogs()
+    }
+
     /// What the relay has done so far.
     pub fn relay_report(&self) -> RelayReport {
         self.links.report()
@@ -115,23 +121,13 @@ impl Lab {
         storage::node_dir(node)
     }
 
-    /// A folder for the caller that is visible only inside this lab.
-    pub fn scratch_dir(&self) -> PathBuf {
-        scratch_dir()
-    }
-
     /// Why this machine, and not the database, may be to blame for a node's death.
     /// The kernel counts its kills for the whole machine, so they explain only a SIGKILL.
     pub fn exhausted(&self, by_sigkill: bool) -> Option<String> {
         self.storage.exhausted(by_sigkill)
     }
 
-    /// Starts a program on a host, without privileges and in a session of its own.
-    pub fn spawn(&self, host: Host, command: tokio::process::Command) -> Result<Process> {
-        self.spawner().spawn(host, command)
-    }
-
-    /// A way to [`spawn`](Lab::spawn) for code that does not hold the lab.
+    /// A way to start programs in this lab.
     pub fn spawner(&self) -> Spawner {
         Spawner {
             network: self.network.clone(),
@@ -158,13 +154,13 @@ pub struct Spawner {
 }
 
 impl Spawner {
-    /// See [`Lab::spawn`].
+    /// Starts a program on a host, without privileges and in a session of its own.
     pub fn spawn(&self, host: Host, command: tokio::process::Command) -> Result<Process> {
         process::spawn(self.network.namespace(host)?, self.account, command)
     }
 }
 
-/// [`Lab::scratch_dir`], for a process that was started inside a lab. It exists nowhere else.
+/// A folder for the lab's owner and the programs that it starts. It exists nowhere else.
 pub fn scratch_dir() -> PathBuf {
     mounts::private("scratch")
 }

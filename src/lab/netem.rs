@@ -86,6 +86,20 @@ impl Netem {
         Ok(())
     }
 
+    /// Drops the packets that wait on a link, since nothing makes netem send them early.
+    pub fn empty(&mut self, hub: &mut Netlink, link: Link, state: &LinkState) -> Result<()> {
+        let Some(drops) = self.links.get_mut(&link) else {
+            return Ok(());
+        };
+        if hub.qdisc_stats(netem_device(link))?.qlen == 0 {
+            return Ok(());
+        }
+        self.overflowed += drops.take_overflow(hub, link)?;
+        drops.seen = 0;
+        hub.execute(netlink::delete_root_qdisc(netem_device(link)))?;
+        self.set(hub, link, state)
+    }
+
     pub fn overflowed(&mut self, hub: &mut Netlink) -> u64 {
         for (&link, drops) in &mut self.links {
             self.overflowed += drops.take_overflow(hub, link).unwrap_or(0);

@@ -161,6 +161,12 @@ pub(super) fn set_netem(device: u32, options: Vec<u8>) -> Request {
     Request(Message::NewQueueDiscipline(qdisc), CREATE_OR_CHANGE)
 }
 
+/// Drops whatever the qdisc holds.
+pub(super) fn delete_root_qdisc(device: u32) -> Request {
+    let qdisc = tc_message(device, TcHandle::ROOT);
+    Request(Message::DelQueueDiscipline(qdisc), 0)
+}
+
 /// A numbered u32 filter on the packets that a device receives.
 #[derive(Clone, Copy)]
 pub(super) struct Filter {

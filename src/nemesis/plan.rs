@@ -1,5 +1,6 @@
 //! Plan files: steps, repetition, and the options that they need.
 
+use std::collections::HashMap;
 use std::fmt::{self, Display, Formatter};
 use std::str::FromStr;
 
@@ -71,15 +72,29 @@ impl Plan {
         outcome
     }
 
+    /// Whether no step after the last fault lets any time pass.
+    pub fn ends_on_fault(&self) -> bool {
+        let takes_time = |step: &Step| match step {
+            Step::Sleep(_) | Step::Wait { .. } => true,
+            Step::Request(request) => !request.background,
+            _ => false,
+        };
+        let backward = self.lines.iter().rev().map(|line| &line.step);
+        backward
+            .take_while(|step| !takes_time(step))
+            .any(|step| step.begins().is_some())
+    }
+
     fn rehearse(&self, nodes: usize, keys: usize, leader: Option<NodeId>, seed: u64) -> Result<()> {
         let mut roles = Roles::new(nodes, seed);
-        let mut last_seen = 0;
+        let mut rounds = HashMap::new();
         for Line { number, step } in &self.lines {
-            // Later rounds of a `repeat` can hold no new mistake.
-            if *number <= last_seen {
+            // A `let` can change what a line means in its second round. All rounds would be slow.
+            let round = rounds.entry(number).or_insert(0);
+            *round += 1;
+            if *round > 2 {
                 continue;
             }
-            last_seen = *number;
             let mut rehearse = || {
                 match step {
                     Step::Request(request) if request.key >= keys => {

@@ -5,16 +5,16 @@ use std::fmt::Write;
 use itertools::Itertools;
 
 use crate::check::Verdict;
-use crate::history::printable;
+use crate::history::{counted, printable};
 use crate::store::{Manifest, Results};
 
 /// What is tested, in one line.
 pub fn heading(run: &Manifest) -> String {
     let system = super::words::system(run);
-    let nodes = if run.nodes == 1 { "node" } else { "nodes" };
+    let nodes = counted(run.nodes as u64, "node");
     plain(&format!(
-        "{system}, {} {nodes}, {} reads, seed {}",
-        run.nodes, run.reads, run.seed
+        "{system}, {nodes}, {} reads, seed {}",
+        run.reads, run.seed
     ))
 }
 
@@ -52,9 +52,11 @@ pub fn summary(results: &Results) -> String {
     // The checker's own words would take the run's verdict for the history's.
     if analysis.verdict == Verdict::Valid
         || analysis.violation.is_some()
-        || analysis.keys.unsettled > 0
+        || (analysis.keys.unsettled > 0 && ending.crashes.is_empty())
     {
         parts.push(analysis.to_string());
+    } else if let Some(why) = &analysis.keys.why_unsettled {
+        parts.push(format!("The history has no verdict: {why}."));
     } else if analysis.ops.total() > 0 {
         let ops = analysis.ops;
         parts.push(format!(

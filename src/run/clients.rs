@@ -130,12 +130,7 @@ impl Clients {
         let (kind, error) = match &outcome {
             Ok(_) => (EventType::Ok, None),
             Err(Failure::Mismatch) => (EventType::Fail, None),
-            Err(Failure::Unknown(cause)) if function != Function::Read => {
-                (EventType::Info, Some(cause.clone()))
-            }
-            Err(Failure::Unknown(cause) | Failure::Refused(cause)) => {
-                (EventType::Fail, Some(cause.clone()))
-            }
+            Err(failure) => (failure.kind(function), Some(failure.to_string())),
         };
         let success = outcome.as_ref().ok();
         let value = success

@@ -8,14 +8,13 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tokio::process::Command;
 use tokio::task::{JoinHandle, spawn_local};
 
 use super::log::Log;
 use crate::lab::{Handle, Host, NodeId, Spawner};
 use crate::nemesis::ProcessAction;
 use crate::store::{Crash, Folder};
-use crate::system::{Launch, Member, System, Tuning};
+use crate::system::{Launch, Member, System, Tuning, server_command};
 
 /// Nodes that died unasked and that nobody has dealt with yet.
 pub(super) type Crashes = Rc<RefCell<Vec<Crash>>>;
@@ -76,11 +75,7 @@ impl Cluster {
     pub(super) fn start(&mut self, node: NodeId) -> Result<()> {
         let server = &mut self.servers[node.index()];
         let (output, drained) = server.log.pipe()?;
-        let mut command = Command::new(&self.binary);
-        // etcd obeys proxy variables, and an ETCD_* variable that repeats a flag is fatal to it.
-        command
-            .env_clear()
-            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        let mut command = server_command(&self.binary);
         command
             .envs(server.launch.env.iter().cloned())
             .args(&server.launch.args)

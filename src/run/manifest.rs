@@ -18,11 +18,6 @@ pub(super) fn describe(
     settings: &Settings,
     subject: &Subject,
 ) -> Result<Manifest> {
-    let mut seeded = given.clone();
-    seeded.cluster.seed = Some(settings.seed);
-    if let Some(piped) = seeded.plan.as_mut().filter(|plan| plan.as_os_str() == "-") {
-        *piped = store::PLAN.into();
-    }
     Ok(Manifest {
         format: store::FORMAT,
         netsplit: env!("CARGO_PKG_VERSION").into(),
@@ -39,8 +34,38 @@ pub(super) fn describe(
         nodes: settings.nodes,
         clients: settings.clients,
         election_timeout_ms: subject.election_timeout.as_millis() as u64,
-        command: command_line(["run".into()].into_iter().chain(seeded.to_args())),
+        command: repeating_command(given, settings.seed)?,
     })
+}
+
+fn repeating_command(given: &Options, seed: u64) -> Result<String> {
+    let command = |words: &[&str], options: Options| {
+        command_line(words.iter().map(Into::into).chain(options.to_args()))
+    };
+    if given.plan.as_deref() != Some(Path::new("-")) {
+        let mut seeded = given.clone();
+        seeded.cluster.seed = Some(seed);
+        return Ok(command(&["run"], seeded));
+    }
+    // A piped plan is kept only in the run's folder, which a hunt or a person may yet move.
+    let mut rest = Options {
+        plan: None,
+        ..given.unsettable()
+    };
+    let system_file = match &mut rest.cluster.system {
+        Some(SystemName::File(path)) => Some(path),
+        _ => None,
+    };
+    for path in rest
+        .cluster
+        .bin
+        .iter_mut()
+        .chain(system_file)
+        .filter(|path| path.exists())
+    {
+        *path = std::path::absolute(&path)?;
+    }
+    Ok(command(&["replay", "."], rest) + " # in the run's folder")
 }
 
 /// A netsplit command with these arguments, quoted for a shell.

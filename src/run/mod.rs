@@ -95,13 +95,13 @@ pub async fn run(
     show: &dyn Fn(Progress<'_>),
 ) -> Result<(Folder, Results)> {
     let settings = Settings::resolve(options).map_err(BadInput)?;
-    settings.check_descriptor_limit()?;
     let lab = Lab::new(isolation, settings.lab()).await?;
     let subject = interrupt
         .run_until_cancelled(settings.subject(&lab.spawner()))
         .await
         .context("interrupted")?
         .map_err(BadInput)?;
+    settings.check_descriptor_limit(&subject.system)?;
     let script = settings.script(&subject);
     let manifest = manifest::describe(options, &settings, &subject)?;
 
@@ -167,6 +167,9 @@ pub async fn run(
     if phase.get() != Phase::Starting {
         ending.crashes = crashes.take();
     }
+    if interrupt.is_cancelled() {
+        blame_signal(&mut ending);
+    }
     blame_machine(&mut ending, &stage.lab);
     if stop.is_cancelled() && !interrupt.is_cancelled() && ending.failure.is_none() {
         ending
@@ -196,6 +199,17 @@ async fn ticking<T>(work: impl Future<Output = T>, tick: impl Fn()) -> T {
     }
 }
 
+/// A shutdown or a cancelled job signals the nodes too. A death ends the run at once, so one in an
+/// interrupted run came at about the time of the signal, and proves nothing.
+fn blame_signal(ending: &mut Ending) {
+    ending.doubts.extend(ending.crashes.drain(..).map(|crash| {
+        format!(
+            "{} died ({}), perhaps of the same signal",
+            crash.node, crash.status
+        )
+    }));
+}
+
 /// A node that died for want of memory or disk is this machine's failure, not a finding.
 fn blame_machine(ending: &mut Ending, lab: &Lab) {
     let by_sigkill = ending
@@ -217,6 +231,11 @@ fn blame_machine(ending: &mut Ending, lab: &Lab) {
 
 /// Checks the history as it lies on disk, just as `netsplit check` will.
 fn conclude(folder: &Folder, manifest: Manifest, ending: Ending) -> Result<Results> {
+    // So that a kill during the check loses no finding. The second write reports a failure.
+    let _ = folder.write_json(
+        store::RESULTS,
+        &Results::unchecked(ending.clone(), manifest.clone()),
+    );
     let stored = StoredRun::assemble(
         folder.path(),
         manifest,

@@ -145,13 +145,8 @@ impl Phases<'_> {
             }
         }
         // A plan that ends on a fault would have it healed before anything had met it.
-        let ends_on_fault = script
-            .plan
-            .lines
-            .last()
-            .is_some_and(|line| line.step.begins().is_some());
-        let rest = if script.time.is_zero() && ends_on_fault {
-            self.stage.database()?.election_timeout * 3
+        let rest = if script.drawn.is_none() && script.plan.ends_on_fault() {
+            left().max(self.stage.database()?.election_timeout * 3)
         } else {
             left()
         };

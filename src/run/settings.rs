@@ -104,18 +104,17 @@ impl Settings {
     }
 
     /// Clients without sockets would only fail, and leave a run that tested little.
-    pub(super) fn check_descriptor_limit(&self) -> Result<()> {
-        let sockets = if self.options.route == Some(Route::Random) {
-            self.nodes
-        } else {
-            1
-        };
+    pub(super) fn check_descriptor_limit(&self, system: &System) -> Result<()> {
+        let roams = self.options.route == Some(Route::Random) || system.redirects();
+        // An adapter takes two pipes and a handle on its process.
+        let per_node = if system.has_adapter() { 3 } else { 1 };
+        let sockets = per_node * if roams { self.nodes } else { 1 };
         let timers = if self.options.pace == Some(Pace::Fixed) {
             2
         } else {
             0
         };
-        let needed = self.clients * (sockets + timers) + 8 * self.nodes + 64;
+        let needed = self.clients * (sockets + timers) + (7 + per_node) * self.nodes + 64;
         let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
         ensure!(
             limit >= needed as u64,

@@ -132,7 +132,7 @@ impl Stage {
         ] {
             self.change(&step).await?;
         }
-        Ok(())
+        self.lab.clear_backlogs().map_err(Halt::Failed)
     }
 
     async fn change(&mut self, step: &Step) -> Result<(), Halt> {

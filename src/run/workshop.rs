@@ -20,10 +20,10 @@ use super::database::Database;
 use super::recorder::Recorder;
 use super::stage::{Halt, Stage};
 use super::{BadInput, ClusterOptions, Options, Settings, ticking};
+use crate::history::EventType;
 use crate::lab::{self, Isolation, Lab, NodeId};
 use crate::nemesis::{ProcessAction, Role, Step};
 use crate::store::{Crash, Folder};
-use crate::system::Failure;
 use crate::workload::Operation;
 
 const MAX_STEP_BYTES: u64 = 16_384;
@@ -62,13 +62,26 @@ pub async fn host(
     tell: &dyn Fn(News<'_>),
 ) -> Result<Option<ExitStatus>> {
     let wants_database = cluster.system.is_some() || cluster.bin.is_some();
+    let for_databases = [
+        ("--reads", cluster.reads.is_some()),
+        ("--election-timeout", cluster.election_timeout.is_some()),
+        ("--raft-multiplier", cluster.raft_multiplier.is_some()),
+        ("--start-timeout", cluster.start_timeout.is_some()),
+        ("--recovery", cluster.recovery.is_some()),
+    ];
+    if let Some((option, _)) = for_databases
+        .iter()
+        .find(|(_, given)| *given && !wants_database)
+    {
+        return Err(BadInput(anyhow!("{option} needs a database: add --system or --bin")).into());
+    }
     let settings = Settings::resolve(&Options {
         cluster,
         ..Options::default()
     })
     .map_err(BadInput)?;
     let lab = Lab::new(isolation, settings.lab()).await?;
-    let folder = Folder::create(Some(&lab.scratch_dir().join("logs")), "")?;
+    let folder = Folder::create(Some(&lab::scratch_dir().join("logs")), "")?;
     let (recorder, crashes) = (Rc::new(Recorder::new(&folder)?), Crashes::default());
     command
         .env("NETSPLIT_NODES", lab.nodes().join(" "))
@@ -192,8 +205,8 @@ async fn carry_out(
             .map(|(node, operation, outcome)| match (outcome, operation) {
                 (Ok(success), Operation::Read) => format!("{node} ok {}", success.value),
                 (Ok(_), _) => format!("{node} ok {}", operation.value()),
-                (Err(Failure::Unknown(cause)), Operation::Write(_)) => {
-                    format!("{node} info {cause}")
+                (Err(failure), _) if failure.kind(operation.function()) == EventType::Info => {
+                    format!("{node} info {failure}")
                 }
                 (Err(failure), _) => format!("{node} fail {failure}"),
             });

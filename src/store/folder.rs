@@ -93,6 +93,17 @@ pub fn read_text(path: &Path) -> Result<String> {
     text.with_context(|| format!("cannot read {}", path.display()))
 }
 
+/// Reads a file of a stored folder, which may be a stranger's. A link could copy any file of ours
+/// into the report, and a pipe would never end.
+pub fn read_stored(path: &Path) -> Result<String> {
+    ensure!(
+        path.symlink_metadata().map_or(true, |file| file.is_file()),
+        "cannot read {}: it is a link or a special file, which a run folder never holds",
+        path.display()
+    );
+    read_text(path)
+}
+
 /// Reads at most 64 MiB of UTF-8.
 pub fn read_limited(input: impl Read) -> Result<String> {
     let text = std::io::read_to_string(input.take(MAX_FILE_BYTES + 1))?;
@@ -105,13 +116,13 @@ pub fn read_limited(input: impl Read) -> Result<String> {
 
 /// Reads a JSON file of at most 64 MiB.
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    serde_json::from_str(&read_text(path)?)
+    serde_json::from_str(&read_stored(path)?)
         .with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// Reads a JSON Lines file of at most 64 MiB, less a last line that a kill or a full disk cut short.
 pub fn read_json_lines<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
-    let text = read_text(path)?;
+    let text = read_stored(path)?;
     let whole = text.rsplit_once('\n').map_or("", |(whole, _)| whole);
     let lines = serde_json::Deserializer::from_str(whole).into_iter();
     lines

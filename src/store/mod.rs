@@ -4,7 +4,7 @@ mod folder;
 mod results;
 mod stored;
 
-pub use folder::{Folder, read_json, read_json_lines, read_limited, read_text};
+pub use folder::{Folder, read_json, read_json_lines, read_limited, read_stored, read_text};
 pub use results::{Belief, Binary, Crash, Ending, Manifest, Results, Timings};
 pub use stored::StoredRun;
 

@@ -121,6 +121,13 @@ pub struct Results {
 }
 
 impl Results {
+    /// The results of a run that has ended, before its history is checked.
+    pub fn unchecked(ending: Ending, run: Manifest) -> Results {
+        let mut analysis = Analysis::default();
+        analysis.keys.why_unsettled = Some("the check did not end: run `netsplit check`".into());
+        Results::judge(analysis, ending, Some(run))
+    }
+
     /// Adds a failure that came after the check.
     pub fn fail(&mut self, error: &anyhow::Error) {
         self.ending.failure.get_or_insert(format!("{error:#}"));

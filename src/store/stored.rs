@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use super::{Belief, Ending, FORMAT, HISTORY, LEADERS, MANIFEST, Manifest, PLAN, RESULTS, Results};
-use super::{read_json, read_json_lines, read_text};
+use super::{read_json, read_json_lines, read_stored};
 use crate::check;
 use crate::history::{self, History, ReadOptions};
 
@@ -67,31 +67,42 @@ impl StoredRun {
         reading: &ReadOptions,
         checking: &check::Options,
     ) -> Result<StoredRun> {
-        let history = if folder
-            .join(HISTORY)
-            .metadata()
-            .is_ok_and(|file| file.len() == 0)
-        {
-            // The run ended before its load began. `ending` says why, unless the file was emptied.
-            if ending.failure.is_none() && !ending.interrupted {
-                ending.doubts.push("no operation was recorded".into());
-            }
-            history::Builder::default().finish()
-        } else {
-            history::read_path(folder, reading)?
-        };
+        let history = read_history(folder, reading)?;
+        // `ending` says why a run ended before its load began, unless the file was emptied.
+        if is_blank(folder) && ending.failure.is_none() && !ending.interrupted {
+            ending.doubts.push("no operation was recorded".into());
+        }
+        let results = Results::judge(check::check(&history, checking), ending, Some(manifest));
+        StoredRun::complete(folder, history, results)
+    }
+
+    /// Opens the folder of a run whose results are known, without checking it again.
+    pub fn judged(folder: &Path, results: Results) -> Result<StoredRun> {
+        StoredRun::complete(folder, read_history(folder, &Default::default())?, results)
+    }
+
+    fn complete(folder: &Path, history: History, results: Results) -> Result<StoredRun> {
         // Neither file bears on the verdict, so a folder that was passed on without them still opens.
         let present = |name| Some(folder.join(name)).filter(|path| path.exists());
-        let beliefs = present(LEADERS).map_or(Ok(Vec::new()), |path| read_json_lines(&path))?;
-        let plan = present(PLAN).map(|path| read_text(&path)).transpose()?;
-        let results = Results::judge(check::check(&history, checking), ending, Some(manifest));
         Ok(StoredRun {
             history,
             results,
-            beliefs,
-            plan,
+            beliefs: present(LEADERS).map_or(Ok(Vec::new()), |path| read_json_lines(&path))?,
+            plan: present(PLAN).map(|path| read_stored(&path)).transpose()?,
         })
     }
+}
+
+fn is_blank(folder: &Path) -> bool {
+    let file = folder.join(HISTORY).metadata();
+    file.is_ok_and(|file| file.len() == 0)
+}
+
+fn read_history(folder: &Path, reading: &ReadOptions) -> Result<History> {
+    if is_blank(folder) {
+        return Ok(History::default());
+    }
+    Ok(history::read_path(folder, reading)?)
 }
 
 impl Manifest {

@@ -9,7 +9,7 @@ mod template;
 
 pub use client::{Adapters, Client, Failure, Protocol, Status, Success};
 pub use file::SystemFile;
-pub use program::Version;
+pub use program::{Version, server_command};
 
 use std::convert::Infallible;
 use std::fmt::{self, Display, Formatter};
@@ -275,6 +275,11 @@ impl System {
         (0..nodes)
             .map(|index| (NodeId::new(index).address(), self.port).into())
             .collect()
+    }
+
+    /// Whether a node may send a client on to another.
+    pub fn redirects(&self) -> bool {
+        self.protocol == Protocol::EarlyEtcd
     }
 
     /// The v2 statistics name whoever last sent entries, even a deposed leader whose message came

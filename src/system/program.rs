@@ -60,14 +60,21 @@ pub(super) fn find(bin: Option<&Path>, default: impl AsRef<Path>) -> Result<Path
     Ok(std::path::absolute(found?)?)
 }
 
-pub(super) async fn version(binary: &Path, product: &str, spawner: &Spawner) -> Result<Version> {
-    let asked = format!("`{} --version`", binary.display());
+/// Starts a server with none of our variables but PATH: etcd obeys proxy variables, and an ETCD_*
+/// variable that repeats a flag is fatal to it.
+pub fn server_command(binary: &Path) -> Command {
     let mut command = Command::new(binary);
     command
-        .arg("--version")
         .env_clear()
         .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     command
+}
+
+pub(super) async fn version(binary: &Path, product: &str, spawner: &Spawner) -> Result<Version> {
+    let asked = format!("`{} --version`", binary.display());
+    let mut command = server_command(binary);
+    command
+        .arg("--version")
         .envs(super::etcd::environment())
         .stdin(Stdio::null())
         .stdout(Stdio::piped())

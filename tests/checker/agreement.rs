@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use netsplit::check::{self, Options, Status, Verdict};
-use netsplit::history::{Event, EventType, Operation};
+use netsplit::history::{Event, EventType, History, Operation};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::json;
@@ -272,4 +272,33 @@ fn a_spent_budget_ends_in_unknown_and_says_why() {
         );
         assert!(analysis.to_string().contains(cause), "{analysis}");
     }
+}
+
+#[test]
+fn a_key_may_use_all_the_memory_however_many_threads_share_it() {
+    let one = events(Shape::new(1_500, 10, 10, Some(5)));
+    let on_key = |key: u64| {
+        let first = key * one.len() as u64;
+        one.iter().cloned().map(move |event| Event {
+            index: first + event.index,
+            key: Some(key.into()),
+            ..event
+        })
+    };
+    let settles = |history: &History, memory| {
+        let options = Options {
+            memory,
+            timeout: Duration::MAX,
+            ..Options::default()
+        };
+        check::check(history, &options).verdict == Verdict::Valid
+    };
+    let (alone, pair) = (
+        build(&one),
+        build(&on_key(0).chain(on_key(1)).collect::<Vec<_>>()),
+    );
+    let least = (0..30)
+        .map(|power| 1 << power)
+        .find(|&memory| settles(&alone, memory));
+    assert!(settles(&pair, least.unwrap()));
 }

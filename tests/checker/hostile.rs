@@ -104,7 +104,7 @@ fn nesting_is_limited_without_overflowing_the_stack() {
                 .len(),
             1
         );
-        for depth in [MAX_DEPTH + 1, 20_000] {
+        for depth in [MAX_DEPTH + 1, 150_000] {
             let error = read(event.replace('@', &nest(depth)))
                 .unwrap_err()
                 .to_string();
@@ -121,7 +121,7 @@ fn an_endless_event_is_refused_after_its_limit() {
     for (start, filler) in [
         ("{\"value\":\"", b'a'),
         ("{\"value\":", b'['),
-        ("{:value ", b'['),
+        ("{:value \"", b'['),
         ("0 :invoke :write ", b'1'),
         ("", 0),
         (";", b';'),
@@ -135,4 +135,7 @@ fn an_endless_event_is_refused_after_its_limit() {
             format!("line 1: no event or line may exceed {MAX_EVENT_BYTES} bytes")
         );
     }
+    let nesting = "{:value ".as_bytes().chain(io::repeat(b'['));
+    let error = history::read(nesting, &ReadOptions::default()).unwrap_err();
+    assert!(error.to_string().contains("more than 64 levels"), "{error}");
 }

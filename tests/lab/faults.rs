@@ -208,6 +208,25 @@ pub fn order_survives_changes(shaper: Shaper) {
     });
 }
 
+pub fn a_backlog_outlasts_its_delay_until_it_is_cleared(shaper: Shaper) {
+    with_shaper(shaper, 2, async |lab| {
+        let mut flow = Flow::new(lab, link(1, 2), 30);
+        for state in [state!(delay: ms(3_600_000)), state!()] {
+            set(lab, link(1, 2), state).await;
+            flow.send(10);
+        }
+        sleep(ms(100)).await;
+        assert_eq!(flow.numbers(), upto(0));
+
+        lab.clear_backlogs().unwrap();
+        flow.send(10);
+        let first = if shaper == Shaper::Netem { 20 } else { 0 };
+        flow.wait_for(30 - first).await;
+        assert_eq!(flow.numbers(), upto(30)[first..]);
+        assert_eq!(lab.relay_report().overflowed, 0);
+    });
+}
+
 pub fn hold_combines_with_cut_and_delay(shaper: Shaper) {
     with_shaper(shaper, 2, async |lab| {
         let mut flow = Flow::new(lab, link(1, 2), 40);

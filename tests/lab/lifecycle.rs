@@ -39,7 +39,7 @@ pub fn busy_lab() {
                 // Each process has our standard output, so its end shows that all have gone.
                 let mut command = sh("setsid sleep 1000 & exec sleep 1000");
                 command.stdout(Stdio::inherit());
-                let process = lab.spawn(node.into(), command).unwrap();
+                let process = lab.spawner().spawn(node.into(), command).unwrap();
                 if node.index() == 0 {
                     process.handle().pause().await.unwrap();
                 }

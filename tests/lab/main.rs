@@ -52,6 +52,7 @@ fn tests() -> Vec<Role> {
             times_are_as_asked,
             shares_are_as_asked,
             order_survives_changes,
+        a_backlog_outlasts_its_delay_until_it_is_cleared,
             hold_combines_with_cut_and_delay,
             tcp_arrives_intact_under_every_fault,
         ));

@@ -124,7 +124,7 @@ pub fn one_node_works() {
         assert_open_links(lab, &Link::all(1).collect()).await;
         let resolved = ("n1", 0).to_socket_addrs().unwrap().next().unwrap();
         assert_eq!(resolved.ip(), n(1).address());
-        assert!(lab.spawn(n(2), sh("true")).is_err());
+        assert!(lab.spawner().spawn(n(2), sh("true")).is_err());
     });
 }
 

@@ -21,7 +21,7 @@ pub fn pause_resume_and_kill_reach_the_whole_group() {
             "(while echo >>{}; do sleep 0.01; done) & wait",
             file.display()
         );
-        let mut process = lab.spawn(n(1), sh(&script)).unwrap();
+        let mut process = lab.spawner().spawn(n(1), sh(&script)).unwrap();
         let handle = process.handle();
         let ticks = || file.metadata().map_or(0, |file| file.len());
         for _ in 0..5 {
@@ -153,7 +153,10 @@ pub fn programs_in_closed_folders_run() {
                 home.join("secret").exists(),
                 "the runner's own view changed"
             );
-            let error = lab.spawn(n(1), piped("cache/missing")).unwrap_err();
+            let error = lab
+                .spawner()
+                .spawn(n(1), piped("cache/missing"))
+                .unwrap_err();
             assert!(
                 format!("{error:#}").contains("cache/missing: No such file"),
                 "{error:#}"

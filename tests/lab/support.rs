@@ -155,7 +155,7 @@ pub fn stdout_of(output: Output) -> String {
 }
 
 pub async fn run_on(lab: &Lab, host: Host, command: tokio::process::Command) -> String {
-    let child = lab.spawn(host, command).unwrap().child;
+    let child = lab.spawner().spawn(host, command).unwrap().child;
     stdout_of(child.wait_with_output().await.unwrap())
 }
 

@@ -320,3 +320,23 @@ fn a_real_run_writes_its_page() {
         "`report` makes the same page from the folder"
     );
 }
+
+#[test]
+fn a_recovery_that_outlasts_the_load_is_counted_from_the_heal() {
+    let mut story = Story::partition(json!(1), json!(2));
+    story.op(
+        2,
+        [3500, 3600],
+        "write",
+        json!(5),
+        json!({"key": "a", "type": "fail", "error": "no leader"}),
+    );
+    let mut run = story.run();
+    let ending = &mut run.results.ending;
+    (ending.timings.load_ms, ending.recovery_ms) = (4000, Some(300));
+    let (mut browser, _turn) = show(&run);
+    assert_eq!(
+        browser.texts("#periods tr:last-child td:last-child"),
+        ["after 1.30 s"]
+    );
+}

@@ -190,3 +190,13 @@ fn mistakes_are_refused_before_any_run() {
         assert!(!place.path("sweep").exists(), "{options}");
     }
 }
+
+#[test]
+fn throughput_counts_what_is_served_while_the_clients_are_behind() {
+    let place = Place::new();
+    // One client, at a write every 40 ms or more, never gets past the warm-up's timetable.
+    let options = "--delay 20ms --nodes 3 --clients 1 --mix 0:1:0 --rate 1000 --warmup 1s --time 2s --timeout 2s --json";
+    let findings = place.netsplit(&sweep(options)).exits(0).json();
+    let throughput = findings["points"][0]["throughput"].as_f64().unwrap();
+    assert!(throughput > 0.0 && throughput <= 26.0, "{findings}");
+}

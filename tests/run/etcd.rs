@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
+use crate::support::processes::Running;
 use crate::support::{Place, database};
 use crate::{count, etcd, nemesis, small_etcd, with_rounds};
 
@@ -255,4 +256,22 @@ fn a_kind_of_operation_that_never_succeeds_leaves_the_run_unknown() {
         .exits(2)
         .says("no cas ever succeeded");
     place.netsplit("check store/latest/history.jsonl").exits(0);
+}
+
+#[test]
+fn eight_runs_at_once_raise_no_false_alarm_and_miss_no_violation() {
+    let place = Place::new();
+    place.write(
+        "p",
+        "wait recovery\nlet x = follower\npartition x\nwait write all\nread x &\nsleep 1s",
+    );
+    let runs = ["linearizable", "stale"].repeat(4).into_iter().map(|tier| {
+        let options =
+            "--nodes 3 --mix 1:1:0 --timeout 5s --recovery 1m --start-timeout 2m --plan p";
+        let args = format!("run {} {options} --reads {tier}", etcd());
+        (tier, Running::start(place.command(&args)))
+    });
+    for (tier, running) in runs.collect_vec() {
+        running.wait().exits(i32::from(tier == "stale"));
+    }
 }

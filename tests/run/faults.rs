@@ -134,13 +134,25 @@ fn faults_that_could_not_have_shown_anything_do_not_pass() {
         .exits(2)
         .says("nothing was written");
     // The last fault stays long enough for the load to meet it.
-    place.write("p", "wait write\npartition follower");
+    place.write("p", "set time 1ms\nwait write\npartition follower\nload on");
     place
         .netsplit(&format!(
             "run {} --plan p --reads stale --clients 30 --mix 9:1:0",
             small_etcd()
         ))
         .exits(1);
+}
+
+#[test]
+fn a_long_delay_does_not_outlast_the_last_heal() {
+    let place = Place::new();
+    place.write("p", "wait write\ndelay 1h follower\nsleep 300ms");
+    place
+        .netsplit(&format!(
+            "run {} --plan p --mix 1:1:0 --recovery 1m",
+            small_etcd()
+        ))
+        .exits(0);
 }
 
 #[test]

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
+use crate::scenes::etcd_after;
 use crate::support::processes::Running;
 use crate::support::{Ended, NETSPLIT, Place, eventually};
 use crate::{etcd, small_etcd};
@@ -22,9 +23,11 @@ fn listing(place: &Place, folder: &str) -> Vec<String> {
 #[test]
 fn a_violation_is_found_kept_and_shrunk() {
     let place = Place::new();
+    // A node that forgets its data fails every time that it is killed after a write. A bug that
+    // needs a race to be won could not be relied on to show.
+    let bin = etcd_after(&place, "rm -rf data");
     let args = format!(
-        "hunt {} --reads stale --faults partition --rate 100 --time 2s --seed 1 --jobs 4 --shrink 15s",
-        small_etcd()
+        "hunt {bin} --nodes 1 --election-timeout 100ms --faults kill --mix 1:0:0 --rate 50 --time 400ms --seed 2 --runs 1 --jobs 4"
     );
     let totals = place
         .netsplit(&format!("{args} --out hunt --json"))
@@ -44,10 +47,14 @@ fn a_violation_is_found_kept_and_shrunk() {
 
     let shrunk = &totals["hunts"][0]["shrunk"];
     assert_eq!(shrunk["plan"], place.read("hunt/shrunk.plan"));
-    assert!(shrunk["plan"].as_str().unwrap().contains("partition"));
+    let plan = shrunk["plan"].as_str().unwrap();
     assert!(
-        shrunk["reproduced"].as_u64() > Some(0) && shrunk["tries"] == 10,
-        "{shrunk}"
+        plan.ends_with("\nwait write all --optional\nkill minority\n"),
+        "{plan}"
+    );
+    assert_eq!(
+        ["steps", "reproduced", "tries"].map(|count| &shrunk[count]),
+        [2, 10, 10]
     );
     assert!(
         shrunk["command"]
@@ -56,6 +63,32 @@ fn a_violation_is_found_kept_and_shrunk() {
             .ends_with("--plan hunt/shrunk.plan")
     );
     place.netsplit("check hunt/shrunk").exits(1);
+}
+
+#[test]
+fn stale_reads_are_found_and_the_kept_run_replays_by_its_own_command() {
+    let place = Place::new();
+    let args = "--reads stale --faults partition --rate 300 --time 2s --seed 1 --jobs 2 --shrink 0";
+    let totals = place
+        .netsplit(&format!("hunt {} {args} --json", small_etcd()))
+        .exits(1)
+        .json();
+    let folder = totals["violations"][0]["folder"].as_str().unwrap();
+    let stored = place
+        .netsplit(&format!("check {folder} --json"))
+        .exits(1)
+        .json();
+
+    let command = stored["run"]["command"].as_str().unwrap();
+    let mut replay = place.command(&command.replacen("netsplit", "", 1).replacen(
+        " .",
+        " . --json",
+        1,
+    ));
+    let again = Ended::from(replay.current_dir(place.path(folder)).output().unwrap()).json();
+    for field in ["seed", "reads", "binary"] {
+        assert_eq!(again["run"][field], stored["run"][field]);
+    }
 }
 
 #[test]

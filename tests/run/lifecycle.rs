@@ -1,137 +1,15 @@
-//! How a run ends when something is done to it, or goes wrong.
+//! How a run ends when something goes wrong.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::process::{Command, Stdio};
 
 use nix::sys::signal::Signal;
 use nix::unistd::Uid;
 
+use crate::scenes::{apart, impostor, in_partition, install};
 use crate::support::processes::{Running, send};
-use crate::support::{Ended, NETSPLIT, Place, database, eventually};
-use crate::{count, etcd, nemesis, small_etcd};
-
-/// Returns once the run's history shows a partition, which then stays.
-fn in_partition(place: &Place, command: impl FnOnce(&str) -> Command) -> Running {
-    place.write("p", "wait write\npartition leader\nsleep 10m");
-    let running = Running::start(command(&format!("run {} --plan p --out run", small_etcd())));
-    eventually("a partition", || {
-        nemesis(&place.lines("run/history.jsonl")).next().map(drop)
-    });
-    running
-}
-
-/// A shell script with mounts and links of its own, as real root if the tests are.
-fn apart(place: &Place, script: &str) -> Command {
-    let mut command = Command::new("unshare");
-    command
-        .args((!Uid::effective().is_root()).then_some("--map-root-user"))
-        .args(["--mount", "--net", "sh", "-c", script]);
-    command
-        .env("NETSPLIT", NETSPLIT)
-        .current_dir(place.path(""))
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
-    command
-}
-
-/// Copies in another process: a descriptor open in ours, inherited by some fork, would fail the exec.
-fn install(place: &Place, from: &str, to: &str) {
-    let installed = Command::new("install")
-        .args([place.path(from), place.path(to)])
-        .status();
-    assert!(installed.unwrap().success());
-}
-
-/// A program that says that it is etcd, and then does this.
-fn impostor(place: &Place, version: &str, script: &str) -> &'static str {
-    let banner = format!("[ \"$1\" = --version ] && echo 'etcd Version: {version}' && exit");
-    place.write("text", format!("#!/bin/sh\n{banner}\n{script}\n"));
-    install(place, "text", "fake");
-    "--bin ./fake"
-}
-
-#[test]
-fn sigkill_leaves_nothing_even_where_mounts_are_shared_and_the_history_can_be_checked() {
-    let place = Place::new();
-    fs::create_dir(place.path("tmp")).unwrap();
-    let look = "cat /proc/self/mountinfo /etc/hosts; ip -o link; ls -A tmp";
-    let script = |args: &str| {
-        format!(
-            "mount --make-rshared /; ({look}) >before; TMPDIR=$PWD/tmp \"$NETSPLIT\" {args}; ({look}) >after"
-        )
-    };
-    let running = in_partition(&place, |args| apart(&place, &script(args)));
-    let processes = running.descendants();
-    assert_eq!(running.with_argument("--name=n1").len(), 1);
-    send(running.with_argument("--plan")[0], Signal::SIGKILL);
-    running.wait();
-    let is_alive =
-        |pid: &u32| fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| !line.is_empty());
-    eventually("every process gone", || {
-        (!processes.iter().any(is_alive)).then_some(())
-    });
-    assert!(place.read("before").contains(" shared:"));
-    assert_eq!(place.read("before"), place.read("after"));
-    place
-        .netsplit("check run")
-        .exits(2)
-        .says("never finished")
-        .says("no violation in");
-}
-
-#[test]
-fn ctrl_c_heals_checks_and_reports() {
-    let place = Place::new();
-    in_partition(&place, |args| place.command(args))
-        .end_with(Signal::SIGINT)
-        .exits(130)
-        .says("interrupted")
-        .says("no violation in");
-    assert_eq!(count(&place.lines("run/history.jsonl"), "info", "heal"), 1);
-    place.netsplit("check run").exits(2).says("interrupted");
-}
-
-#[test]
-fn a_signal_does_not_hide_a_violation() {
-    let place = Place::new();
-    place.write(
-        "p",
-        "load off\nlet x = follower\npartition x\nwait write leader\nread x\nheal\nsleep 10m",
-    );
-    let running = Running::start(place.command(&format!(
-        "run {} --plan p --reads stale --out run",
-        small_etcd()
-    )));
-    eventually("the heal", || {
-        (count(&place.lines("run/history.jsonl"), "info", "heal") > 0).then_some(())
-    });
-    running.end_with(Signal::SIGTERM).exits(1);
-}
-
-#[test]
-fn a_signal_ends_the_start_and_the_recovery_too() {
-    let place = Place::new();
-    let running = Running::start(place.command(&format!(
-        "run {} --out start",
-        impostor(&place, "3.4.0", "exec sleep 601")
-    )));
-    eventually("the nodes", || {
-        (running.with_argument("601").len() == 5).then_some(())
-    });
-    running.end_with(Signal::SIGHUP).exits(130);
-
-    // The restarted node hangs, so the recovery would wait its ten minutes.
-    install(&place, &database("etcd-3.4.23"), "real");
-    let once =
-        "[ -e started ] && exec sleep 602\ntouch started\nexec \"$(dirname \"$0\")/real\" \"$@\"";
-    let bin = impostor(&place, "3.4.0", once);
-    place.write("p", "kill n1");
-    let args = format!("run {bin} --nodes 1 --election-timeout 100ms --plan p --recovery 10m");
-    let running = Running::start(place.command(&args));
-    eventually("the restart", || running.with_argument("602").pop());
-    running.end_with(Signal::SIGINT).exits(130);
-}
+use crate::support::{Ended, Place, eventually};
+use crate::{etcd, small_etcd};
 
 #[test]
 fn databases_are_never_root_and_the_folder_is_the_sudo_users() {
@@ -259,6 +137,12 @@ fn a_program_that_is_not_etcd_hangs_or_floods_is_named() {
         .netsplit("run --bin ./missing")
         .exits(254)
         .says("not an executable file");
+    place.write("text", "#!/bin/sh\nexec sleep 600\n");
+    install(&place, "text", "silent");
+    place
+        .netsplit("run --bin ./silent")
+        .exits(254)
+        .says("--version` printed nothing");
     let bin = impostor(
         &place,
         "3.4.0",
@@ -334,4 +218,21 @@ fn doctor_says_what_is_missing() {
         .output()
         .unwrap();
     Ended::from(ended).exits(255).says("MISSING").says("--bin");
+}
+
+#[test]
+fn a_failure_to_print_hides_no_violation() {
+    let place = Place::new();
+    for (seen, code) in [(1, 255), (2, 1)] {
+        let log = format!(
+            "0 :invoke :write 1\n0 :ok :write 1\n0 :invoke :read nil\n0 :ok :read {seen}\n"
+        );
+        place.write("log", log);
+        for args in ["check log", "report log --out -"] {
+            let full = fs::File::create("/dev/full").unwrap();
+            Ended::from(place.command(args).stdout(full).output().unwrap())
+                .exits(code)
+                .says("No space left");
+        }
+    }
 }

@@ -8,6 +8,8 @@ mod hunt;
 mod lifecycle;
 mod own_system;
 mod plans;
+mod scenes;
+mod signals;
 mod stored;
 #[path = "../support/mod.rs"]
 mod support;

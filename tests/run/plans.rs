@@ -203,3 +203,13 @@ fn a_mutated_plan_reads_back_the_same_or_is_refused_with_a_line() {
     }
     assert!((20..1980).contains(&accepted), "{accepted}");
 }
+
+#[test]
+fn a_mistake_in_the_second_round_is_found_before_anything_starts() {
+    let validate = |last: &str| {
+        let text = format!("let x = n1\nrepeat 2\ncut x --to n2\nlet x = {last}\nend");
+        text.parse::<Plan>().unwrap().validate(3, 1, true)
+    };
+    validate("n3").unwrap();
+    assert!(format!("{:#}", validate("n2").unwrap_err()).contains("line 3"));
+}

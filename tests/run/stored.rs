@@ -113,3 +113,20 @@ fn a_replay_repeats_the_options_and_steps_but_starts_nothing_that_the_folder_nam
         .exits(254)
         .says("cannot find the program etcd");
 }
+
+#[test]
+fn a_link_in_a_strangers_folder_is_not_followed() {
+    let place = Place::new();
+    place.write("secret", "sleep 1ms # private");
+    for name in ["run.json", "history.jsonl"] {
+        std::fs::copy(format!("{FIXTURES}/format-1/{name}"), place.path(name)).unwrap();
+    }
+    place.netsplit("report . --out -").exits(1);
+    std::os::unix::fs::symlink("secret", place.path("plan.txt")).unwrap();
+    for args in ["report . --out -", "replay ."] {
+        place
+            .netsplit(args)
+            .exits(254)
+            .says("plan.txt: it is a link");
+    }
+}

@@ -220,3 +220,11 @@ fn etcdctl_sees_the_cluster_that_is_being_broken() {
         .says("n2 ok")
         .says("did not end within 200ms");
 }
+
+#[test]
+fn an_option_for_a_database_is_refused_without_one() {
+    Place::new()
+        .netsplit("lab --election-timeout 1s -- true")
+        .exits(254)
+        .says("--election-timeout needs a database");
+}

@@ -59,10 +59,7 @@ impl Running {
         let descendants = self.descendants();
         send(self.pid(), signal);
         let ended = self.wait();
-        let is_gone = |pid: &u32| {
-            fs::read_to_string(format!("/proc/{pid}/stat"))
-                .map_or(true, |stat| stat.contains(") Z "))
-        };
+        let is_gone = |pid: &u32| matches!(state(*pid), None | Some('Z'));
         eventually("every process gone", || {
             descendants.iter().all(is_gone).then_some(())
         });
@@ -80,4 +77,10 @@ impl Drop for Running {
 
 pub fn send(pid: u32, signal: Signal) {
     kill(Pid::from_raw(pid as i32), signal).unwrap();
+}
+
+/// The letter that `ps` shows, unless the process is gone.
+pub fn state(pid: u32) -> Option<char> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    stat.rsplit_once(") ")?.1.chars().next()
 }

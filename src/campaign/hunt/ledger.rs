@@ -10,6 +10,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::check::Verdict;
+use crate::history::counted;
 use crate::store::{FORMAT, read_json, read_json_lines};
 
 pub(super) const HEADER: &str = "hunt.json";
@@ -290,7 +291,8 @@ impl Display for Totals {
         {
             write!(
                 f,
-                "\n\nShrunk to {steps} steps, which failed in {reproduced} of {tries} fresh runs:\n\n{plan}\n{command}"
+                "\n\nShrunk to {}, which failed in {reproduced} of {tries} fresh runs:\n\n{plan}\n{command}",
+                counted(*steps as u64, "step")
             )?;
             write!(
                 f,

@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use super::shrink::{Bench, Finding, shrink};
 use super::{survey, trial};
 use crate::check::Verdict;
-use crate::history;
+use crate::history::{self, counted};
 use crate::lab::Isolation;
 use crate::nemesis::{FaultKind, Plan, Step, format_duration};
 use crate::report::terminal::summary;
@@ -64,6 +64,8 @@ pub enum Progress<'a> {
 }
 
 /// Hunts, and stores what it finds in `out` or else under `store/hunt/`.
+///
+/// Once runs have begun, a failure to store them comes beside the totals, so that it hides no finding.
 pub async fn hunt(
     isolation: &Isolation,
     options: &Options,
@@ -71,14 +73,16 @@ pub async fn hunt(
     out: Option<&Path>,
     interrupt: &CancellationToken,
     show: &dyn Fn(Progress<'_>),
-) -> Result<(Folder, Totals)> {
+) -> Result<(Folder, Totals, Result<()>)> {
     let (settings, subject) = survey(isolation, options).await?;
     let space = Space::new(options, &settings, &subject).map_err(BadInput)?;
     let folder = Folder::create(out, "hunt").map_err(BadInput)?;
     let ledger = folder.create_file(ledger::RUNS).map_err(BadInput)?;
     let subject = format!(
-        "{}, {} nodes, {} reads",
-        subject.system, settings.nodes, subject.tier
+        "{}, {}, {} reads",
+        subject.system,
+        counted(settings.nodes as u64, "node"),
+        subject.tier
     );
     let mut header = Header {
         format: store::FORMAT,
@@ -102,16 +106,18 @@ pub async fn hunt(
         began,
         stop,
     };
-    let (mut totals, finding) = search.run(settings.seed, ledger, show).await?;
+    let (mut totals, finding, listed) = search.run(settings.seed, ledger, show).await;
 
-    // Written before shrinking too, so that a CI job that is cut short still has its finding.
+    // Written before shrinking, so that a CI job that is cut short still has its finding.
     totals.hunts = vec![header.clone()];
-    let entries: Vec<Entry> = read_json_lines(&folder.path().join(ledger::RUNS))?;
-    let junit = Junit {
-        totals: &totals,
-        entries: &entries,
-    };
-    folder.write("junit.xml", junit.to_string())?;
+    let entries = read_json_lines(&folder.path().join(ledger::RUNS));
+    let mut stored = listed.and(entries).and_then(|entries| {
+        let junit = Junit {
+            totals: &totals,
+            entries: &entries,
+        };
+        folder.write("junit.xml", junit.to_string())
+    });
     if let Some(finding) =
         finding.filter(|_| !limits.shrink_budget.is_zero() && !interrupt.is_cancelled())
     {
@@ -122,12 +128,16 @@ pub async fn hunt(
             scratch: &scratch,
             interrupt,
         };
-        header.shrunk = Some(cut_down(&finding, &bench, &folder, show).await?);
-        folder.write_json(ledger::HEADER, &header)?;
+        let shrunk = header
+            .shrunk
+            .insert(cut_down(&finding, &bench, &folder, show).await);
+        stored = stored
+            .and(folder.write(SHRUNK_PLAN, &shrunk.plan))
+            .and(folder.write_json(ledger::HEADER, &header));
         totals.hunts = vec![header];
     }
-    folder.write(store::REPORT, Page(&totals).to_string())?;
-    Ok((folder, totals))
+    stored = stored.and(folder.write(store::REPORT, Page(&totals).to_string()));
+    Ok((folder, totals, stored))
 }
 
 async fn cut_down(
@@ -135,7 +145,7 @@ async fn cut_down(
     bench: &Bench<'_>,
     folder: &Folder,
     show: &dyn Fn(Progress<'_>),
-) -> Result<Shrunk> {
+) -> Shrunk {
     let example = folder.path().join("shrunk");
     let outcome = shrink(
         finding,
@@ -149,18 +159,17 @@ async fn cut_down(
         settings: finding.options.to_settings(),
         ..outcome.steps.into_iter().collect()
     };
-    folder.write(SHRUNK_PLAN, plan.to_string())?;
     let options = Options {
         plan: Some(folder.path().join(SHRUNK_PLAN)),
         ..finding.options.unsettable()
     };
-    Ok(Shrunk {
+    Shrunk {
         plan: plan.to_string(),
         steps: plan.lines.len(),
         reproduced: outcome.reproduced,
         tries: outcome.tries,
         command: command_line(["run".into()].into_iter().chain(options.to_args())),
-    })
+    }
 }
 
 struct Search<'a> {
@@ -179,7 +188,7 @@ impl Search<'_> {
         seed: u64,
         mut ledger: fs::File,
         show: &dyn Fn(Progress<'_>),
-    ) -> Result<(Totals, Option<Finding>)> {
+    ) -> (Totals, Option<Finding>, Result<()>) {
         let Limits {
             budget,
             runs,
@@ -194,6 +203,7 @@ impl Search<'_> {
             numbers.map(|number| seed.wrapping_mul(SEEDS_PER_HUNT).wrapping_add(number));
         let (mut totals, mut first, mut running) =
             (Totals::default(), None, FuturesUnordered::new());
+        let mut listed = Ok(());
         loop {
             while running.len() < jobs
                 && !self.stop.is_cancelled()
@@ -208,28 +218,29 @@ impl Search<'_> {
                 continue;
             };
             let Some(attempt) = next else {
-                return Ok((totals, first));
+                return (totals, first, listed);
             };
-            let Some((entry, finding)) = attempt? else {
+            let Some((entry, finding)) = attempt else {
                 continue;
             };
-            ledger
-                .write_all((serde_json::to_string(&entry)? + "\n").as_bytes())
-                .context("cannot write the list of runs")?;
+            listed = listed.and_then(|()| {
+                ledger
+                    .write_all((serde_json::to_string(&entry)? + "\n").as_bytes())
+                    .context("cannot write the list of runs")
+            });
             totals.add(entry, self.folder.path());
             first = first.or(finding);
-            if first.is_some() || (totals.all_failed() && totals.count() >= HOPELESS_AFTER) {
+            if first.is_some()
+                || listed.is_err()
+                || (totals.all_failed() && totals.count() >= HOPELESS_AFTER)
+            {
                 self.stop.cancel();
             }
         }
     }
 
     /// A run that we cut short without a finding is not counted.
-    async fn attempt(
-        &self,
-        seed: u64,
-        length: Duration,
-    ) -> Result<Option<(Entry, Option<Finding>)>> {
+    async fn attempt(&self, seed: u64, length: Duration) -> Option<(Entry, Option<Finding>)> {
         let Draw {
             options,
             plan,
@@ -258,23 +269,19 @@ impl Search<'_> {
         };
         (entry.verdict, entry.cause) = weigh(&outcome);
         if let (Some(Verdict::Invalid), Ok(results)) = (entry.verdict, outcome) {
-            fs::rename(&out, self.folder.path().join(&name))
-                .context("cannot keep a failing run")?;
-            entry.folder = Some(name);
-            return Ok(Some((
-                entry,
-                Some(Finding {
-                    options,
-                    steps,
-                    is_crash: results.analysis.violation.is_none(),
-                }),
-            )));
+            // Without its folder the entry still has the witness, as its cause.
+            let kept = fs::rename(&out, self.folder.path().join(&name));
+            entry.folder = kept.ok().map(|()| name);
+            let finding = Finding {
+                options,
+                steps,
+                is_crash: results.analysis.violation.is_none(),
+            };
+            return Some((entry, Some(finding)));
         }
         let _ = fs::remove_dir_all(&out);
-        Ok(
-            (entry.verdict == Some(Verdict::Valid) || !self.stop.is_cancelled())
-                .then_some((entry, None)),
-        )
+        (entry.verdict == Some(Verdict::Valid) || !self.stop.is_cancelled())
+            .then_some((entry, None))
     }
 }
 

@@ -12,7 +12,7 @@ use itertools::{Itertools, iproduct};
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
-use super::stored::stored_trial;
+use super::trial::stored_trial;
 use crate::check::{Guarantees, OpCounts, Status, Verdict, ViolationKind};
 use crate::nemesis::FaultKind;
 use crate::report::stats::{self, Availability, Side, Summary};

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::Method;
 use crate::check::Verdict;
 use crate::history::Operation;
-use crate::report::stats::{Summary, elections, leaderless, leadership};
+use crate::report::stats::{Answer, Summary, elections, leaderless, leadership};
 use crate::report::words::reason;
 use crate::store::StoredRun;
 
@@ -38,7 +38,7 @@ pub struct Figures {
     pub write: Latency,
     /// CAS operations.
     pub cas: Latency,
-    /// Operations served a second.
+    /// Operations served a second, counted when they ended.
     pub throughput: Option<f64>,
     /// Operations of the timetable that never began, because their client was still busy.
     pub unsent: u64,
@@ -128,6 +128,12 @@ impl Figures {
         });
 
         let seconds = method.time_ms / 1000.0;
+        // By when they ended: clients that are behind the timetable serve what was due long before.
+        let served = history.operations().iter().filter(|op| {
+            op.completion_time()
+                .is_some_and(|time| window.contains(&time))
+                && Answer::of(history, op) == Answer::Served
+        });
         let timetabled = method
             .rate
             .filter(|_| method.open_loop)
@@ -137,7 +143,7 @@ impl Figures {
             read,
             write,
             cas,
-            throughput: Some((read.served + write.served + cas.served) as f64 / seconds),
+            throughput: Some(served.count() as f64 / seconds),
             // The clients start microseconds apart, so one operation may fall just outside the window.
             unsent: Some(timetabled.saturating_sub(ops.len() as u64))
                 .filter(|unsent| *unsent > 1)

@@ -12,7 +12,7 @@ use itertools::{Itertools, iproduct};
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
-use super::stored::stored_trial;
+use super::trial::stored_trial;
 use crate::check::Verdict;
 use crate::nemesis::{Condition, LinkFault, Links, Load, Plan, Role, Step};
 use crate::report::stats::milliseconds;

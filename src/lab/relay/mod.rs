@@ -80,6 +80,10 @@ impl Relay {
         self.caught_up(|core| core.schedule.set(link, state, exit, Instant::now()));
     }
 
+    pub fn hurry(&self) {
+        self.caught_up(|core| core.schedule.hurry(Instant::now()));
+    }
+
     pub fn is_busy(&self, link: Link) -> bool {
         self.caught_up(|core| core.schedule.is_busy(link, Instant::now()))
     }

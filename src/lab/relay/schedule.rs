@@ -97,6 +97,23 @@ impl Schedule {
         }
     }
 
+    /// Makes every packet that is on its way due at `now`, in the order that they had.
+    pub fn hurry(&mut self, now: Instant) {
+        let waiting = std::mem::take(&mut self.queue).into_sorted_vec();
+        for Reverse(packet) in waiting.into_iter().rev() {
+            self.serial += 1;
+            self.queue.push(Reverse(Packet {
+                due: packet.due.min(now),
+                serial: self.serial,
+                ..packet
+            }));
+        }
+        for lane in self.lanes.values_mut() {
+            lane.last_due = lane.last_due.min(Some(now));
+            lane.last_fault = Some(now);
+        }
+    }
+
     /// Takes a packet that entered the link at `arrival`.
     pub fn admit(&mut self, link: Link, frame: &[u8], arrival: Instant) {
         let Some(lane) = self.lanes.get_mut(&link) else {

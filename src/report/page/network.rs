@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use itertools::Itertools;
 
 use super::Context;
-use crate::history::clip;
+use crate::history::{clip, faulty_period};
 use crate::report::stats::{Side, beliefs_at};
 
 /// More would not fit around the circle.
@@ -48,15 +48,7 @@ impl Network {
         let op = witness
             .last()
             .filter(|_| (2..=MOST_NODES).contains(&nodes.len()))?;
-        let first = periods
-            .partition_point(|period| period.position < op.call)
-            .saturating_sub(1);
-        let mut during = periods[first..]
-            .iter()
-            .take_while(|period| period.position < op.ret);
-        let period = during
-            .find(|period| !period.faults.active.is_empty())
-            .unwrap_or(&periods[first]);
+        let period = faulty_period(periods, op).unwrap_or(&periods[0]);
         // Another tool's fault may have cut links that its notes do not name.
         if run.results.run.is_none()
             && period.faults.cut.is_empty()

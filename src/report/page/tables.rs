@@ -73,12 +73,16 @@ impl Tables {
             let (period, figures) = (&periods[at], &stats[at]);
             let (start, end) = (clock.onset(Some(period)), clock.onset(periods.get(at + 1)));
             let is_heal = at > 0 && period.faults.active.is_empty();
-            // After the last heal the run itself waits for every node, with no load to go by.
+            // After the last heal the run itself waits for every node, from when its load ends.
             let measured = run
                 .results
                 .ending
                 .recovery_ms
-                .filter(|_| is_heal && at + 1 == periods.len());
+                .filter(|_| is_heal && at + 1 == periods.len())
+                .map(|waited| {
+                    let healed = period.time.unwrap_or(0) / 1_000_000;
+                    waited.saturating_add(run.results.ending.timings.load_ms.saturating_sub(healed))
+                });
             let was_written = figures
                 .nodes
                 .values()

@@ -17,7 +17,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{System, Tier};
-use crate::history::clip;
+use crate::history::{EventType, Function, clip};
 use crate::lab::NodeId;
 use crate::workload::Operation;
 use adapter::Adapter;
@@ -89,6 +89,14 @@ pub enum Failure {
 }
 
 impl Failure {
+    /// How the history records it. A read changes nothing, so its failure is always certain.
+    pub fn kind(&self, function: Function) -> EventType {
+        match self {
+            Failure::Unknown(_) if function != Function::Read => EventType::Info,
+            _ => EventType::Fail,
+        }
+    }
+
     /// For a request that changes nothing, where any failure is certain.
     fn harmless(self) -> Failure {
         match self {
