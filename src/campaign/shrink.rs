@@ -14,6 +14,10 @@ use crate::nemesis::{Plan, Role, Step};
 use crate::run::Options;
 
 const FINAL_TRIES: usize = 10;
+/// The most requests that a step is raised to: a server may limit one address's connections.
+const CROWD: usize = 64;
+/// What a sleep is raised to, so that the load meets the state that it sleeps in.
+const LINGER: Duration = Duration::from_millis(250);
 
 /// A run that failed.
 pub struct Finding {
@@ -120,9 +124,10 @@ impl<Oracle: AsyncFn(&[Step]) -> Option<bool>> Shrinker<Oracle> {
         show: &dyn Fn(usize),
     ) -> Vec<Step> {
         show(steps.len());
-        let (mut best, failures) = self.last_episodes(steps, intermission).await;
+        let (episodes, failures) = self.last_episodes(steps, intermission).await;
+        let (mut best, failures) = self.improve_odds(episodes, failures).await;
         // Without a floor, lucky failures would trade a good plan for one that seldom fails.
-        let floor = (failures * 3).div_ceil(5).max(1);
+        let floor = (failures * 2).div_ceil(3).max(2);
         let tries = (2 * Self::SAMPLE).div_ceil(failures.max(2));
         loop {
             show(best.len());
@@ -174,6 +179,23 @@ impl<Oracle: AsyncFn(&[Step]) -> Option<bool>> Shrinker<Oracle> {
         (steps.to_vec(), self.failures(steps).await)
     }
 
+    /// A plan that seldom fails cannot show which steps matter, so this tries more requests and
+    /// more time, neither of which adds a step.
+    async fn improve_odds(&self, mut best: Vec<Step>, mut failures: usize) -> (Vec<Step>, usize) {
+        for change in [crowd, linger, crowd] {
+            let mut plan = best.clone();
+            plan.iter_mut().for_each(change);
+            if failures + 1 >= Self::SAMPLE || plan == best {
+                continue;
+            }
+            let more = self.failures(&plan).await;
+            if more > failures {
+                (best, failures) = (plan, more);
+            }
+        }
+        (best, failures)
+    }
+
     /// In how many runs of a sample the plan fails.
     async fn failures(&self, steps: &[Step]) -> usize {
         let sample = stream::iter(0..Self::SAMPLE).map(|_| (self.oracle)(steps));
@@ -187,6 +209,23 @@ impl<Oracle: AsyncFn(&[Step]) -> Option<bool>> Shrinker<Oracle> {
     async fn ever_fails(&self, steps: &[Step], tries: usize) -> bool {
         let runs = stream::iter(0..tries).then(|_| (self.oracle)(steps));
         runs.any(|fails| ready(fails == Some(true))).await
+    }
+}
+
+fn crowd(step: &mut Step) {
+    match step {
+        Step::Request(request) => request.times = (request.times * 4).min(CROWD),
+        // A deadline that was only just met is another race to lose.
+        Step::Wait {
+            within: Some(time), ..
+        } => *time += *time / 2,
+        _ => {}
+    }
+}
+
+fn linger(step: &mut Step) {
+    if let Step::Sleep(time) = step {
+        *time = LINGER.max(*time);
     }
 }
 
@@ -234,13 +273,13 @@ mod tests {
 
     /// Shrinks against a bug that needs these steps, and then shows with these odds.
     fn shrunk(needed: &[Step], odds: f64, seed: u64) -> Vec<Step> {
+        let has_all = |plan: &[Step]| needed.iter().all(|step| plan.contains(step));
+        shrunk_by(|plan| if has_all(plan) { odds } else { 0.0 }, seed)
+    }
+
+    fn shrunk_by(odds: impl Fn(&[Step]) -> f64, seed: u64) -> Vec<Step> {
         let chance = RefCell::new(ChaCha8Rng::seed_from_u64(seed));
-        let oracle = async |plan: &[Step]| {
-            Some(
-                needed.iter().all(|step| plan.contains(step))
-                    && chance.borrow_mut().random_bool(odds),
-            )
-        };
+        let oracle = async |plan: &[Step]| Some(chance.borrow_mut().random_bool(odds(plan)));
         let shrinker = Shrinker { oracle, jobs: 4 };
         shrinker
             .minimise(&steps(NOISY), &steps("wait recovery")[0], &|_| {})
@@ -263,6 +302,22 @@ mod tests {
             plan.len()
         });
         assert!(lengths.sum::<usize>() <= 50 * 5);
+    }
+
+    #[test]
+    fn a_race_that_each_reader_may_win_ends_with_better_odds_than_it_began() {
+        let odds = |plan: &[Step]| {
+            let readers = plan.iter().map(|step| match step {
+                Step::Request(request) => request.times as i32,
+                _ => 0,
+            });
+            1.0 - 0.75f64.powi(readers.sum())
+        };
+        let mean = (0..50)
+            .map(|seed| odds(&shrunk_by(odds, seed)))
+            .sum::<f64>()
+            / 50.0;
+        assert!(mean > 3.0 * odds(&steps(NOISY)), "{mean}");
     }
 
     #[test]
