@@ -56,11 +56,11 @@ need_rust() {
     need cc=gcc /usr/include/stdio.h=libc6-dev
 }
 
-# build CARGO-ARGS...: runs a cargo command that makes one program, and prints that program's path.
-# `--test` also makes the netsplit binary, which cargo reports first.
+# build CARGO-ARGS... TARGET: runs a cargo command, and prints the path of the program TARGET.
+# `--test` also makes the netsplit binary, which cargo may report before or after it.
 build() {
     cargo "$@" --locked --manifest-path "$root/Cargo.toml" --message-format json-render-diagnostics |
-        sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' | tail -n 1 || die "the build failed"
+        sed -n '/"name":"'"${!#}"'"/s/.*"executable":"\([^"]*\)".*/\1/p' || die "the build failed"
 }
 
 # Sets lab_launcher to the words that give a command the right to make a lab: none, or sudo.
