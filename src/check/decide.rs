@@ -37,11 +37,12 @@ impl Refutation {
 }
 
 pub(super) fn decide(register: &Register, budget: &mut Budget) -> Result<Decision, Stop> {
-    if let Some(stale) = stale::find(register) {
+    let edges = register.edges();
+    if let Some(stale) = stale::find(register, &edges) {
         let core = [Some(stale.observer), stale.refuter, stale.sighting];
         return Ok(Decision::Invalid(Refutation::new(core.iter().flatten())));
     }
-    unique::decide(register).map_or_else(|| search::decide(register, budget), Ok)
+    unique::decide(register).map_or_else(|| search::decide(register, edges, budget), Ok)
 }
 
 /// Moves a refutation to the first return at which the history has no order. The flag is false

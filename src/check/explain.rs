@@ -46,27 +46,28 @@ pub(super) fn violation(
         initial: key.initial,
         last,
     };
-    let mut account =
-        match stale::find(&register).filter(|stale| stale.observer.ret == refutation.at) {
-            Some(Stale {
-                refuter: Some(refuter),
-                sighting,
-                ..
-            }) => scene.replaced(
-                key.operation(refuter.source),
-                sighting.map(|op| key.operation(op.source)),
-            ),
-            Some(_) => scene.never_written(),
-            None => {
-                let core = decide::shrink(&register, refutation.clone(), budget).core;
-                scene.no_order(
-                    core[..core.len() - 1]
-                        .iter()
-                        .map(|&source| key.operation(source))
-                        .collect(),
-                )
-            }
-        };
+    let mut account = match stale::find(&register, &register.edges())
+        .filter(|stale| stale.observer.ret == refutation.at)
+    {
+        Some(Stale {
+            refuter: Some(refuter),
+            sighting,
+            ..
+        }) => scene.replaced(
+            key.operation(refuter.source),
+            sighting.map(|op| key.operation(op.source)),
+        ),
+        Some(_) => scene.never_written(),
+        None => {
+            let core = decide::shrink(&register, refutation.clone(), budget).core;
+            scene.no_order(
+                core[..core.len() - 1]
+                    .iter()
+                    .map(|&source| key.operation(source))
+                    .collect(),
+            )
+        }
+    };
     if !is_earliest {
         account.explanation +=
             " The history before it was not settled, and may hold an earlier violation.";

@@ -1,5 +1,7 @@
 //! One key's operations, reduced to what linearizability depends on.
 
+use std::hint::select_unpredictable;
+
 use foldhash::HashMap;
 
 use crate::history::{Function, History, Operation, Outcome, ValueId};
@@ -133,20 +135,28 @@ impl Register {
     }
 
     /// The calls and returns of the live operations, in real-time order.
-    pub fn edges(&self) -> impl Iterator<Item = Edge> {
-        let finite = self.live().filter(|(_, op)| op.ret != FOREVER);
-        let mut returns: Vec<u64> = finite
-            .map(|(id, op)| u64::from(op.ret) << 32 | u64::from(id))
-            .collect();
-        returns.sort_unstable();
-        let (mut calls, mut returns) = (self.live().peekable(), returns.into_iter().peekable());
-        std::iter::from_fn(move || {
-            let next_call = calls.peek().map_or(FOREVER, |(_, op)| op.call);
-            match returns.next_if(|packed| ((packed >> 32) as u32) < next_call) {
-                Some(packed) => Some(Edge::Return(packed as u32)),
-                None => calls.next().map(|(id, _)| Edge::Call(id)),
+    pub fn edges(&self) -> Vec<Edge> {
+        let (mut calls, mut returns) = (Vec::new(), Vec::new());
+        for (id, op) in self.live() {
+            calls.push((op.call, id));
+            if op.ret != FOREVER {
+                returns.push(u64::from(op.ret) << 32 | u64::from(id));
             }
-        })
+        }
+        returns.sort_unstable();
+        let count = calls.len() + returns.len();
+        calls.push((FOREVER, NONE));
+        returns.push(u64::MAX);
+        let (mut called, mut returned) = (0, 0);
+        // Which comes next is a toss-up, so the merge has no branch to mispredict.
+        let next = |_| {
+            let ((time, id), packed) = (calls[called], returns[returned]);
+            let is_return = ((packed >> 32) as u32) < time;
+            returned += usize::from(is_return);
+            called += usize::from(!is_return);
+            select_unpredictable(is_return, Edge::Return(packed as u32), Edge::Call(id))
+        };
+        (0..count).map(next).collect()
     }
 
     /// An easier problem, in which only the chosen operations are still required. If that has no

@@ -20,7 +20,7 @@ struct Supply {
 }
 
 /// The first such operation to return.
-pub(super) fn find(register: &Register) -> Option<Stale> {
+pub(super) fn find(register: &Register, edges: &[Edge]) -> Option<Stale> {
     let mut supplies = vec![
         Supply {
             writers: 0,
@@ -34,7 +34,7 @@ pub(super) fn find(register: &Register) -> Option<Stale> {
     // call that left something else.
     let (mut latest, mut latest_left, mut runner_up) = (0, NONE, 0);
     let mut displaced_after = vec![0; register.ops.len()];
-    for edge in register.edges() {
+    for &edge in edges {
         match edge {
             Edge::Call(id) => {
                 let op = register.op(id);

@@ -60,11 +60,13 @@ fn named<T: Copy>(name: &str, choices: &[(&str, T)]) -> Option<T> {
     exact.or_else(loose).map(|choice| choice.1)
 }
 
+#[inline]
 pub(super) fn process_named(name: &str) -> Option<Process> {
     let client = name.parse().ok().map(Process::Client);
     client.or_else(|| named(name, &[("nemesis", Process::Nemesis)]))
 }
 
+#[inline]
 pub(super) fn type_named(name: &str) -> Option<EventType> {
     use EventType::{Fail, Info, Invoke, Ok};
     named(
@@ -78,6 +80,7 @@ pub(super) fn type_named(name: &str) -> Option<EventType> {
     )
 }
 
+#[inline]
 pub(super) fn function_named(name: &str) -> Option<Function> {
     named(
         name,
@@ -85,14 +88,17 @@ pub(super) fn function_named(name: &str) -> Option<Function> {
     )
 }
 
+#[inline]
 pub(super) fn parse_process(name: &str) -> Result<Process, EventError> {
     process_named(name).ok_or_else(|| EventError::not_a("a process number or nemesis", name))
 }
 
+#[inline]
 pub(super) fn parse_type(name: &str) -> Result<EventType, EventError> {
     type_named(name).ok_or_else(|| EventError::not_a("invoke, ok, fail or info", name))
 }
 
+#[inline]
 pub(super) fn parse_function(name: &str) -> Result<Function, EventError> {
     let what = "read, write or cas, the operations of a register";
     function_named(name).ok_or_else(|| EventError::not_a(what, name))

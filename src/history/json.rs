@@ -32,6 +32,7 @@ struct Fields<'a> {
 
 impl<'a> Fields<'a> {
     /// `None` if the field was already set.
+    #[inline(always)]
     fn set(&mut self, name: &str, json: &'a str) -> Option<()> {
         let field = match name {
             "value" => &mut self.value,
@@ -114,17 +115,18 @@ fn add(fields: &Fields, builder: &mut Builder) -> Result<(), EventError> {
         fields.time.and_then(number),
     );
     let f = required(fields.f, "f")?;
-    let Process::Client(process) = parse_process(&required(fields.process, "process")?)? else {
+    let Process::Client(process) = word(required(fields.process, "process")?, parse_process)?
+    else {
         let value = fields.value.map_or(Ok(Value::Null), serde_json::from_str);
-        return builder.note(index, time, &f, value.map_err(EventError::json)?);
+        return builder.note(index, time, &label(f), value.map_err(EventError::json)?);
     };
     let values = builder.values();
     let entry = Entry {
         index,
         time,
         process,
-        kind: parse_type(&required(fields.kind, "type")?)?,
-        function: parse_function(&f)?,
+        kind: word(required(fields.kind, "type")?, parse_type)?,
+        function: word(f, parse_function)?,
         value: fields
             .value
             .map(|json| argument(values, json, 0))
@@ -138,8 +140,18 @@ fn add(fields: &Fields, builder: &mut Builder) -> Result<(), EventError> {
     builder.add(&entry).map(drop)
 }
 
-fn required<'a>(field: Option<&'a str>, name: &str) -> Result<Cow<'a, str>, EventError> {
-    field.map(label).ok_or_else(|| EventError::missing(name))
+fn required<'a>(field: Option<&'a str>, name: &str) -> Result<&'a str, EventError> {
+    field.ok_or_else(|| EventError::missing(name))
+}
+
+/// No word that we know has an escape, so the search for one can wait until `parse` has refused.
+#[inline(always)]
+fn word<T>(json: &str, parse: impl Fn(&str) -> Result<T, EventError>) -> Result<T, EventError> {
+    parse(unquoted(json).unwrap_or(json)).or_else(|_| parse(&label(json)))
+}
+
+fn unquoted(json: &str) -> Option<&str> {
+    json.strip_prefix('"')?.strip_suffix('"')
 }
 
 /// Whether the text stops within a number, which is reported as bad syntax rather than as the end
@@ -149,6 +161,7 @@ fn ends_early(text: &str) -> bool {
         && serde_json::from_str::<Fields>(&format!("{text}0")).is_err_and(|error| error.is_eof())
 }
 
+#[inline]
 fn whole(field: Option<&str>, what: &str) -> Result<Option<u64>, EventError> {
     field
         .map(|json| number(json).ok_or_else(|| EventError::not_a(what, json)))
@@ -165,10 +178,7 @@ fn number(json: &str) -> Option<u64> {
 
 /// A string's content, or anything else as it was written.
 fn label(text: &str) -> Cow<'_, str> {
-    match text
-        .strip_prefix('"')
-        .and_then(|text| text.strip_suffix('"'))
-    {
+    match unquoted(text) {
         Some(plain) if !plain.bytes().any(|byte| byte == b'\\') => plain.into(),
         Some(_) => serde_json::from_str(text).map_or(text.into(), Cow::Owned),
         None => text.into(),

@@ -34,14 +34,26 @@ fn after(bytes: &[u8], at: usize, mark: u8) -> Option<usize> {
     (*bytes.get(at)? == mark).then(|| at + 1 + usize::from(bytes.get(at + 1) == Some(&b' ')))
 }
 
+#[inline(always)]
 fn string_end(bytes: &[u8], at: usize) -> Option<usize> {
-    let content = bytes.get(at..)?.strip_prefix(b"\"")?;
-    let length = content
-        .iter()
-        .position(|&byte| byte == b'"' || byte == b'\\' || byte < b' ')?;
-    (content[length] == b'"').then_some(at + length + 2)
+    (*bytes.get(at)? == b'"').then_some(())?;
+    let mut end = at + 1;
+    // Eight bytes at a time, since a loop over each would mispredict the end of every word. A
+    // string in the text's last eight bytes is left to the full parser.
+    loop {
+        let word = u64::from_le_bytes(*bytes.get(end..)?.first_chunk()?);
+        let each = |byte: u8| u64::from_ne_bytes([byte; 8]);
+        // The lowest high bit marks the first byte that is less; those above it mean nothing.
+        let less = |word: u64, limit: u8| word.wrapping_sub(each(limit)) & !word & each(0x80);
+        let stops = less(word ^ each(b'"'), 1) | less(word ^ each(b'\\'), 1) | less(word, b' ');
+        end += stops.trailing_zeros() as usize / 8;
+        if stops != 0 {
+            return (bytes[end] == b'"').then_some(end + 1);
+        }
+    }
 }
 
+#[inline(always)]
 fn scalar_end(bytes: &[u8], at: usize) -> Option<usize> {
     match bytes.get(at..)? {
         [b'0', ..] => Some(at + 1),
@@ -59,7 +71,7 @@ mod tests {
 
     #[test]
     fn whatever_it_accepts_serde_json_reads_the_same() {
-        let clean = r#"{"a":10,"b": "é,]", "c":[0, null],"d":null}"#;
+        let clean = r#"{"a":10,"b": "é,]", "c":[0, null],"long name":null}        "#;
         let mut accepted = 0;
         for (at, old) in clean.char_indices() {
             for new in [

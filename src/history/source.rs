@@ -63,6 +63,7 @@ impl<'a> Source<'a> {
         Ok(())
     }
 
+    #[cold]
     fn refill(&mut self) -> Result<(), ReadError> {
         // A CR stays with the LF that may follow it.
         let dropped = self.at - usize::from(self.text[..self.at].ends_with('\r'));
@@ -99,6 +100,7 @@ impl<'a> Source<'a> {
     }
 
     /// Skips what may stand between events: white space, commas and `;` comments.
+    #[inline]
     pub fn skip_blank(&mut self) -> Result<(), ReadError> {
         loop {
             let rest = &self.text[self.at..];

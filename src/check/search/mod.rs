@@ -14,12 +14,16 @@ mod timeline;
 
 use super::budget::{Budget, Stop};
 use super::decide::{Decision, Refutation};
-use super::register::Register;
+use super::register::{Edge, Register};
 use sweep::{Beam, Sweep};
 use timeline::Timeline;
 
-pub(super) fn decide(register: &Register, budget: &mut Budget) -> Result<Decision, Stop> {
-    let timeline = Timeline::new(register);
+pub(super) fn decide(
+    register: &Register,
+    edges: Vec<Edge>,
+    budget: &mut Budget,
+) -> Result<Decision, Stop> {
+    let timeline = Timeline::new(register, edges);
     let mut sweep = Sweep::new(&timeline, vec![true; timeline.classes.len()]);
     let mut effort = 0;
     // A few operations' worth of edges, doubling with the effort.
@@ -86,7 +90,7 @@ fn refute(
 /// few; a class is counted only once an order has used more of it than there is.
 fn exhaust(register: &Register, budget: &mut Budget) -> Result<Option<Decision>, Stop> {
     budget.spend(10 * register.ops.len())?;
-    let timeline = Timeline::new(register);
+    let timeline = Timeline::new(register, register.edges());
     let mut counted = vec![false; timeline.classes.len()];
     loop {
         let mut sweep = Sweep::new(&timeline, counted.clone());

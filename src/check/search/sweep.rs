@@ -25,7 +25,7 @@ pub(super) struct Beam {
 impl Beam {
     pub fn new(effort: u32) -> Self {
         Beam {
-            width: 4 << effort.min(28),
+            width: if effort == 0 { 2 } else { 4 << effort.min(28) },
             thrifty: effort == 0,
             roughly: effort < 3,
         }

@@ -51,7 +51,7 @@ pub(super) struct Timeline<'a> {
 }
 
 impl<'a> Timeline<'a> {
-    pub fn new(register: &'a Register) -> Self {
+    pub fn new(register: &'a Register, mut edges: Vec<Edge>) -> Self {
         let mut wanted = vec![false; register.values];
         for (_, op) in register.live().filter(|(_, op)| !op.is_write()) {
             wanted[op.needs as usize] = true;
@@ -77,13 +77,13 @@ impl<'a> Timeline<'a> {
                 next_supply,
             }
         });
-        let matters = |edge: &Edge| {
+        edges.retain(|edge| {
             let (Edge::Call(id) | Edge::Return(id)) = *edge;
             register.op(id).required || wanted[register.op(id).leaves as usize]
-        };
+        });
         let mut timeline = Timeline {
             register,
-            edges: register.edges().filter(matters).collect(),
+            edges,
             entries: entries.collect(),
             classes: Vec::new(),
             slots: 0,
