@@ -105,9 +105,9 @@ fn watched(place: &Place, args: &str) -> (Value, Vec<Usage>) {
         )
     };
     let sample = || {
-        // The first two only wait: the one that was started, and the lab's PID 1.
-        let processes = running.descendants();
-        let (runner, others) = processes.get(2..)?.split_first()?;
+        let runner = &running.runner()?;
+        let mut others = running.descendants();
+        others.retain(|pid| pid != runner);
         let status = read(runner, "status")?;
         let megabytes = |name| {
             Some(

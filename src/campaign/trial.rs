@@ -17,14 +17,13 @@ use crate::store::{Results, StoredRun};
 
 /// Refuses what no run could do, and tells what the system is. A process can call this once.
 ///
-/// Being isolated, the campaign takes all its runs with it however it ends.
+/// Being isolated, the campaign takes all its runs and their data with it however it ends.
 pub async fn survey(isolation: &Isolation, options: &Options) -> Result<(Settings, Subject)> {
     let settings = Settings::resolve(options).map_err(BadInput)?;
     let lab = Lab::new(
         isolation,
         lab::Config {
             nodes: 1,
-            data_dir: None,
             ..settings.lab()
         },
     )

@@ -3,7 +3,7 @@
 use std::ffi::CString;
 use std::io::{PipeWriter, Write};
 use std::os::unix::ffi::OsStringExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, fs};
 
@@ -15,7 +15,7 @@ use nix::unistd::{Gid, Uid};
 
 use super::identity::{Account, CAP_NET_ADMIN, CAP_NET_RAW, CAP_SYS_ADMIN, Capabilities};
 use super::supervisor::{self, Terminal};
-use super::{mounts, namespace};
+use super::{mounts, namespace, storage};
 
 /// Proof that this process has network, mount and PID namespaces of its own.
 #[derive(Debug)]
@@ -25,6 +25,8 @@ pub struct Isolation {
     claimed: AtomicBool,
     /// Whether the command was started in the foreground of a terminal.
     pub(super) foreground: bool,
+    /// The data folder of the lab that this one is inside, if that has one.
+    pub(super) enclosing_data: Option<PathBuf>,
 }
 
 impl Isolation {
@@ -57,12 +59,14 @@ pub fn isolate() -> Result<Isolation> {
     leave_host().map_err(refusal)?;
     let init = supervisor::fork_init(terminal)?;
     mounts::mount_proc().map_err(refusal)?;
+    let enclosing_data = fs::read_link(storage::data_link()).ok();
     mounts::mount_private_folder()?;
     namespace::prepare_current().map_err(refusal)?;
     Ok(Isolation {
         leftovers: init.fork_runner()?,
         claimed: AtomicBool::new(false),
         foreground,
+        enclosing_data,
     })
 }
 

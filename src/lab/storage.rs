@@ -1,6 +1,7 @@
 //! The nodes' folders, and whether the machine has run out of room for them.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -23,15 +24,21 @@ pub(super) fn node_dir(node: NodeId) -> PathBuf {
     mounts::private("nodes").join(node.to_string())
 }
 
+/// Tells a lab inside this one where the data is, if it is on a disk.
+pub(super) fn data_link() -> PathBuf {
+    mounts::private("data")
+}
+
 impl Storage {
     pub fn new(isolation: &Isolation, config: &Config, owner: Option<Account>) -> Result<Storage> {
         let nodes = mounts::private("nodes");
         mounts::make_dir(&nodes, 0o755)?;
         match &config.data_dir {
             Some(parent) => {
-                let folder = make_unique_dir(parent)
+                let folder = make_unique_dir(parent, isolation.enclosing_data.as_deref())
                     .with_context(|| format!("cannot keep data in {}", parent.display()))?;
                 isolation.remove_at_exit(&folder)?;
+                symlink(&folder, data_link())?;
                 give(&folder, owner)?;
                 mounts::bind(&folder, &nodes)?;
             }
@@ -68,9 +75,14 @@ impl Storage {
     }
 }
 
-fn make_unique_dir(parent: &Path) -> Result<PathBuf> {
+/// An enclosing lab kills our PID 1 with its own end, so our folder goes inside the one it removes.
+fn make_unique_dir(parent: &Path, enclosing: Option<&Path>) -> Result<PathBuf> {
     fs::create_dir_all(parent)?;
-    Ok(mkdtemp(&parent.canonicalize()?.join("netsplit-XXXXXX"))?)
+    let parent = parent.canonicalize()?;
+    let enclosing = enclosing.filter(|folder| folder.starts_with(&parent));
+    Ok(mkdtemp(
+        &enclosing.unwrap_or(&parent).join("netsplit-XXXXXX"),
+    )?)
 }
 
 fn give(folder: &Path, owner: Option<Account>) -> Result<()> {

@@ -1,6 +1,8 @@
-//! The two processes above the runner: the one that the user started, and the lab's PID 1.
+//! The processes around the runner: the one that the user started, the lab's PID 1, and a forwarder
+//! of signals.
 //!
-//! All three share a process group, so that the terminal's job control treats them as one.
+//! All but PID 1 share a process group, so that the terminal's job control treats them as one.
+//! PID 1 stays out of it, to clean up even after a SIGKILL to the whole group.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -10,11 +12,11 @@ use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{self, SigHandler, SigSet, SigmaskHow, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use nix::unistd::{ForkResult, Pid, fork, getpgrp, tcgetpgrp, tcsetpgrp};
+use nix::unistd::{ForkResult, Pid, fork, getpgrp, setpgid, tcgetpgrp, tcsetpgrp};
 
 const FORWARDED: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
 
@@ -94,7 +96,12 @@ impl Init {
             return Ok(to_init);
         };
         drop(to_init);
-        let code = self.watch(child);
+        // SAFETY: as above.
+        let code = match unsafe { fork() } {
+            Ok(ForkResult::Child) => exit(self.forward_signals(child)),
+            Ok(ForkResult::Parent { child: forwarder }) => watch(child, forwarder),
+            Err(error) => Err(error).context("cannot fork"),
+        };
         // From PID 1 this reaches the lab's processes and no others.
         let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
         while waitpid(None, None) != Err(Errno::ECHILD) {}
@@ -104,56 +111,50 @@ impl Init {
         exit(code)
     }
 
-    /// Reaps orphans and forwards signals until the runner or the outer process ends.
-    fn watch(mut self, runner: Pid) -> Result<i32> {
-        let children = signal_fd(Signal::SIGCHLD)?;
-        loop {
-            let mut ready =
-                [self.outer.as_fd(), children.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-            poll(&mut ready, PollTimeout::NONE)?;
-            if ready[0].any() == Some(true) {
-                let mut number = [0];
-                if self.outer.read(&mut number)? == 0 {
-                    return Ok(FAILED);
+    /// Returns when the outer process has ended.
+    fn forward_signals(self, runner: Pid) -> Result<i32> {
+        // Stopped with the rest by Ctrl-Z, it would miss that end.
+        (Signal::SIGTSTP | Signal::SIGTTIN | Signal::SIGTTOU).thread_block()?;
+        for number in BufReader::new(self.outer).bytes() {
+            forward(Signal::try_from(i32::from(number?))?, runner)?;
+        }
+        Ok(FAILED)
+    }
+}
+
+/// Reaps orphans until the runner or the forwarder ends.
+fn watch(runner: Pid, forwarder: Pid) -> Result<i32> {
+    setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
+    loop {
+        match waitpid(None, None) {
+            Ok(WaitStatus::Exited(pid, code)) if pid == runner => return Ok(code),
+            Ok(WaitStatus::Signaled(pid, signal, _)) if pid == runner => {
+                if !FORWARDED.contains(&signal) {
+                    let _ = writeln!(io::stderr(), "netsplit: killed by {signal}");
                 }
-                forward(Signal::try_from(i32::from(number[0]))?, runner)?;
+                return Ok(FAILED);
             }
-            children.read_signal()?;
-            loop {
-                match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
-                    Ok(WaitStatus::Exited(pid, code)) if pid == runner => return Ok(code),
-                    Ok(WaitStatus::Signaled(pid, signal, _)) if pid == runner => {
-                        if !FORWARDED.contains(&signal) {
-                            let _ = writeln!(io::stderr(), "netsplit: killed by {signal}");
-                        }
-                        return Ok(FAILED);
-                    }
-                    Ok(WaitStatus::StillAlive) => break,
-                    // nix reaps, but cannot describe, a child that a real-time signal killed.
-                    Err(Errno::EINVAL) if kill(runner, None).is_err() => return Ok(FAILED),
-                    Ok(_) | Err(Errno::EINVAL) => {}
-                    Err(error) => return Err(error.into()),
-                }
-            }
+            Ok(status) if status.pid() == Some(forwarder) => return Ok(FAILED),
+            // nix reaps, but cannot describe, a child that a real-time signal killed.
+            Err(Errno::EINVAL) if kill(runner, None).is_err() => return Ok(FAILED),
+            Ok(_) | Err(Errno::EINVAL) => {}
+            Err(error) => return Err(error.into()),
         }
     }
 }
 
-/// A signal that PID 1 got as well went to the whole group, and the runner has it already.
+/// A signal that the forwarder got as well went to the whole group, and the runner has it already.
 fn forward(signal: Signal, runner: Pid) -> Result<()> {
-    let own = signal_fd(signal)?;
+    let own = SignalFd::with_flags(&signal.into(), SfdFlags::SFD_NONBLOCK)?;
     poll(
         &mut [PollFd::new(own.as_fd(), PollFlags::POLLIN)],
         SAME_SIGNAL_MS,
     )?;
     if own.read_signal()?.is_none() {
-        kill(runner, signal)?;
+        // If the runner has just ended, PID 1 must still get its code before we end.
+        let _ = kill(runner, signal);
     }
     Ok(())
-}
-
-fn signal_fd(signal: Signal) -> nix::Result<SignalFd> {
-    SignalFd::with_flags(&signal.into(), SfdFlags::SFD_NONBLOCK)
 }
 
 /// Ends a forked process without flushing buffers that the runner has a copy of.

@@ -134,20 +134,18 @@ pub fn no_ending_leaves_anything() {
     };
     let files = || fs::read_dir(data.path()).unwrap().count();
     let before = host();
-    for (ending, code) in [("0", 0), ("panic", 101), ("SIGKILL", 137)] {
-        let mut run = Running::start(subject("lifecycle::busy_lab").env(DATA_DIR, data.path()));
+    for (ending, code) in [("0", 0), ("panic", 101), ("SIGKILL", 137), ("group", 137)] {
+        let mut lab = subject("lifecycle::busy_lab");
+        let mut run = Running::start(lab.env(DATA_DIR, data.path()).process_group(0));
         assert_eq!((host(), files()), (before.clone(), 1));
         match ending {
             "SIGKILL" => run.child.kill().unwrap(),
+            "group" => killpg(run.pid(), Signal::SIGKILL).unwrap(),
             line => run.tell(line),
         }
         assert_eq!(run.finish(), code);
         assert_eq!((host(), files()), (before.clone(), 0), "after {ending}");
     }
-    let run = Running::start(subject("lifecycle::busy_lab").process_group(0));
-    killpg(run.pid(), Signal::SIGKILL).unwrap();
-    assert_eq!(run.finish(), 137);
-    assert_eq!(host(), before);
 }
 
 /// Names each signal that it gets, and ends on SIGTERM.

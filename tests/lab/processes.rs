@@ -36,7 +36,7 @@ pub fn pause_resume_and_kill_reach_the_whole_group() {
         handle.pause().await.unwrap();
         handle.kill();
         assert_eq!(process.child.wait().await.unwrap().code(), None);
-        // PID 1 reaps the orphans, which leaves it and the runner.
+        // PID 1 reaps the orphans, which leaves it, the runner and the forwarder.
         let is_process =
             |entry: &fs::DirEntry| entry.file_name().to_str().unwrap().parse::<u32>().is_ok();
         let processes = || {
@@ -46,7 +46,7 @@ pub fn pause_resume_and_kill_reach_the_whole_group() {
                 .filter(is_process)
                 .count()
         };
-        eventually("the group is gone", || processes() == 2).await;
+        eventually("the group is gone", || processes() == 3).await;
         assert!(handle.pause().await.is_err() && handle.resume().await.is_err());
     });
 }

@@ -167,13 +167,14 @@ fn ctrl_c_and_sigkill_leave_nothing_behind() {
     for (signal, code) in [(Signal::SIGINT, Some(130)), (Signal::SIGKILL, None)] {
         let place = Place::new();
         let running = Running::start(place.command(&format!(
-            "hunt {} --jobs 2 --faults delay --out hunt",
+            "hunt {} --jobs 2 --faults delay --data-dir disk --out hunt",
             small_etcd()
         )));
         eventually("two clusters", || {
             (running.with_argument("--name=n3").len() == 2).then_some(())
         });
         assert_eq!(running.end_with(signal).code, code);
+        assert_eq!(listing(&place, "disk"), [""; 0]);
         assert!(
             listing(&place, "hunt")
                 .iter()

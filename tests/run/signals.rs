@@ -141,7 +141,7 @@ fn a_node_that_dies_along_with_the_signal_is_no_finding() {
     let place = Place::new();
     let running = in_partition(&place, |args| place.command(args));
     // As a shutdown does. While it is stopped, the run cannot tell which signal came first.
-    let runner = *running.with_argument("--plan").last().unwrap();
+    let runner = running.runner().unwrap();
     let nodes = ["n1", "n2", "n3"].map(|node| running.with_argument(&format!("--name={node}"))[0]);
     send(runner, Signal::SIGSTOP);
     eventually("the stop", || (state(runner) == Some('T')).then_some(()));

@@ -41,6 +41,11 @@ impl Running {
         found
     }
 
+    /// The process that does the work: the first child of the lab's PID 1.
+    pub fn runner(&self) -> Option<u32> {
+        self.descendants().get(2).copied()
+    }
+
     /// Its descendants that have this argument.
     pub fn with_argument(&self, argument: &str) -> Vec<u32> {
         let has_it = |pid: &u32| {
