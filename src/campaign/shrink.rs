@@ -146,7 +146,7 @@ impl<Oracle: AsyncFn(&[Step]) -> Option<bool>> Shrinker<Oracle> {
             let (mut gone, mut batches) = (Vec::new(), vec![&spare[..]]);
             while let Some(batch @ [_, ..]) = batches.pop() {
                 let both = [&gone, batch].concat();
-                if self.failures(&without(&best, &both)).await >= floor {
+                if self.reaches(floor, &without(&best, &both)).await {
                     gone = both;
                 } else if batch.len() > 1 {
                     batches.extend(batch.chunks(batch.len().div_ceil(2)));
@@ -194,6 +194,15 @@ impl<Oracle: AsyncFn(&[Step]) -> Option<bool>> Shrinker<Oracle> {
             }
         }
         (best, failures)
+    }
+
+    /// Many plans are tried, so one that only just reaches the floor must show that it was not luck.
+    async fn reaches(&self, floor: usize, steps: &[Step]) -> bool {
+        match self.failures(steps).await {
+            first if first < floor => false,
+            first if first + 1 >= Self::SAMPLE => true,
+            first => first + self.failures(steps).await >= 2 * floor,
+        }
     }
 
     /// In how many runs of a sample the plan fails.
