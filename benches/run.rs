@@ -257,7 +257,7 @@ fn early_etcd() {
 
 fn ten_hunts(args: &str, target: &str) {
     let found = (1..=10).map(|seed| {
-        let (totals, _) = timed(&format!("hunt {args} --seed {seed}"));
+        let (totals, took) = timed(&format!("hunt {args} --seed {seed}"));
         let (after, shrunk) = (
             totals["violations"][0]["ended_ms"]
                 .as_f64()
@@ -266,8 +266,11 @@ fn ten_hunts(args: &str, target: &str) {
         );
         let plan = shrunk.as_object().map(|_| {
             format!(
-                "; {} steps, failing {} of {}",
-                shrunk["steps"], shrunk["reproduced"], shrunk["tries"]
+                "; shrunk in {:.0} s to {} steps, failing {} of {}",
+                took - after,
+                shrunk["steps"],
+                shrunk["reproduced"],
+                shrunk["tries"]
             )
         });
         println!(
