@@ -16,7 +16,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{self, SigHandler, SigSet, SigmaskHow, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use nix::unistd::{ForkResult, Pid, fork, getpgrp, setpgid, tcgetpgrp, tcsetpgrp};
+use nix::unistd::{ForkResult, Pid, fork, getpgrp, setsid, tcgetpgrp, tcsetpgrp};
 
 const FORWARDED: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
 
@@ -90,16 +90,29 @@ impl Init {
     /// Returns only in the runner, with a pipe on which it may name folders to remove at the end.
     pub fn fork_runner(self) -> Result<PipeWriter> {
         let (leftovers, to_init) = io::pipe()?;
+        let (mut gate, closed_gate) = io::pipe()?;
         // SAFETY: there is still only one thread.
         let ForkResult::Parent { child } = unsafe { fork() }.context("cannot fork")? else {
+            // Until the other two are in place, a signal to the group could arrive twice, or end PID 1.
+            drop(closed_gate);
+            gate.read_to_end(&mut Vec::new())?;
             self.original_mask.thread_set_mask()?;
             return Ok(to_init);
         };
         drop(to_init);
         // SAFETY: as above.
         let code = match unsafe { fork() } {
-            Ok(ForkResult::Child) => exit(self.forward_signals(child)),
-            Ok(ForkResult::Parent { child: forwarder }) => watch(child, forwarder),
+            Ok(ForkResult::Child) => {
+                drop(closed_gate);
+                exit(self.forward_signals(child))
+            }
+            Ok(ForkResult::Parent { child: forwarder }) => {
+                // Merely another group would keep ours from being orphaned, which job control relies on.
+                let left = setsid();
+                drop(closed_gate);
+                left.context("cannot leave the session")
+                    .and_then(|_| watch(child, forwarder))
+            }
             Err(error) => Err(error).context("cannot fork"),
         };
         // From PID 1 this reaches the lab's processes and no others.
@@ -124,7 +137,6 @@ impl Init {
 
 /// Reaps orphans until the runner or the forwarder ends.
 fn watch(runner: Pid, forwarder: Pid) -> Result<i32> {
-    setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
     loop {
         match waitpid(None, None) {
             Ok(WaitStatus::Exited(pid, code)) if pid == runner => return Ok(code),

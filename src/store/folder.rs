@@ -93,15 +93,20 @@ pub fn read_text(path: &Path) -> Result<String> {
     text.with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// Reads a file of a stored folder, which may be a stranger's. A link could copy any file of ours
-/// into the report, and a pipe would never end.
+/// Reads a file of a stored folder, which may be a stranger's.
 pub fn read_stored(path: &Path) -> Result<String> {
+    refuse_special(path)?;
+    read_text(path)
+}
+
+/// A link could copy any file of ours into the report, and a pipe would never end.
+pub(super) fn refuse_special(path: &Path) -> Result<()> {
     ensure!(
         path.symlink_metadata().map_or(true, |file| file.is_file()),
         "cannot read {}: it is a link or a special file, which a run folder never holds",
         path.display()
     );
-    read_text(path)
+    Ok(())
 }
 
 /// Reads at most 64 MiB of UTF-8.

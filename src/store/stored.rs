@@ -99,6 +99,7 @@ fn is_blank(folder: &Path) -> bool {
 }
 
 fn read_history(folder: &Path, reading: &ReadOptions) -> Result<History> {
+    super::folder::refuse_special(&folder.join(HISTORY))?;
     if is_blank(folder) {
         return Ok(History::default());
     }

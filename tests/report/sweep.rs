@@ -125,7 +125,8 @@ fn a_write_costs_two_delays_through_the_leader_and_four_through_a_follower() {
 #[test]
 fn timeouts_are_counted_and_a_load_that_falls_behind_is_flagged() {
     let place = Place::new();
-    let options = "--delay 200ms --links clients --nodes 1 --clients 1 --rate 20 --timeout 300ms --time 1s --warmup 0s --repeat 2";
+    // The seed opens with a write and a CAS, so one kind fails even if the heal saves the last operation.
+    let options = "--delay 200ms --links clients --nodes 1 --clients 1 --rate 20 --timeout 300ms --time 1s --warmup 0s --repeat 2 --mix 0:1:1 --seed 2";
     place
         .netsplit(&sweep(options))
         .exits(2)

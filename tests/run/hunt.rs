@@ -94,8 +94,9 @@ fn stale_reads_are_found_and_the_kept_run_replays_by_its_own_command() {
 #[test]
 fn shards_under_gnu_parallel_share_no_seed_and_merge() {
     let place = Place::new();
+    // One node, since more might spend a short episode on a split vote, and leave a run unknown.
     let shard = format!(
-        "'{NETSPLIT}' hunt {} --faults pause --mix 1:0:0 --recovery 1m --time 1s --runs 2 --seed 5 --shard {{}}/2 --out shard-{{}}",
+        "'{NETSPLIT}' hunt {} --nodes 1 --faults pause --mix 1:0:0 --recovery 1m --time 1s --runs 2 --seed 5 --shard {{}}/2 --out shard-{{}}",
         small_etcd()
     );
     let mut parallel = Command::new("parallel");

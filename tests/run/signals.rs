@@ -148,7 +148,10 @@ fn a_node_that_dies_along_with_the_signal_is_no_finding() {
     send(runner, Signal::SIGTERM);
     for node in nodes {
         send(node, Signal::SIGKILL);
-        eventually("its death", || (state(node) == Some('Z')).then_some(()));
+        let threads = || fs::read_dir(format!("/proc/{node}/task")).unwrap().count();
+        eventually("the end of its last thread", || {
+            (state(node) == Some('Z') && threads() == 1).then_some(())
+        });
     }
     send(runner, Signal::SIGCONT);
     running
