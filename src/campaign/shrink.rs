@@ -127,7 +127,8 @@ impl<Oracle: AsyncFn(&[Step]) -> Option<bool>> Shrinker<Oracle> {
         let (episodes, failures) = self.last_episodes(steps, intermission).await;
         let (mut best, failures) = self.improve_odds(episodes, failures).await;
         // Without a floor, lucky failures would trade a good plan for one that seldom fails.
-        let floor = (failures * 2).div_ceil(3).max(2);
+        let floor_of = |failures: usize| (failures * 2).div_ceil(3).max(2);
+        let mut floor = floor_of(failures);
         let tries = (2 * Self::SAMPLE).div_ceil(failures.max(2));
         loop {
             show(best.len());
@@ -153,7 +154,16 @@ impl<Oracle: AsyncFn(&[Step]) -> Option<bool>> Shrinker<Oracle> {
                 }
             }
             if gone.is_empty() {
-                return best;
+                // A floor that luck set too high for the plan itself would keep every spare step.
+                let own = if spare.is_empty() {
+                    floor
+                } else {
+                    self.failures(&best).await
+                };
+                if own >= floor || floor_of(own) == floor {
+                    return best;
+                }
+                floor = floor_of(own);
             }
             best = without(&best, &gone);
         }

@@ -43,7 +43,7 @@ pub struct Hunt {
     #[arg(long, value_name = "K/N", default_value = "1/1")]
     shard: Shard,
     /// How long shrinking may take, on top of the budget; 0 for none
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_duration)]
     shrink: Duration,
     #[command(flatten)]
     output: Output,
