@@ -261,14 +261,13 @@ fn a_kind_of_operation_that_never_succeeds_leaves_the_run_unknown() {
 #[test]
 fn eight_runs_at_once_raise_no_false_alarm_and_miss_no_violation() {
     let place = Place::new();
-    place.write(
-        "p",
-        "wait recovery\nlet x = follower\npartition x\nwait write all\nread x &\nsleep 1s",
-    );
+    let cut_off = "let x = follower\npartition x\nwait write all";
+    place.write("linearizable", format!("{cut_off}\nread x &\nsleep 1s"));
+    // With no load, since a write that overlapped the plan's could excuse the stale read.
+    place.write("stale", format!("load off\n{cut_off}\nread x"));
     let runs = ["linearizable", "stale"].repeat(4).into_iter().map(|tier| {
-        let options =
-            "--nodes 3 --mix 1:1:0 --timeout 5s --recovery 1m --start-timeout 2m --plan p";
-        let args = format!("run {} {options} --reads {tier}", etcd());
+        let options = "--nodes 3 --mix 1:1:0 --timeout 5s --recovery 1m --start-timeout 2m";
+        let args = format!("run {} {options} --reads {tier} --plan {tier}", etcd());
         (tier, Running::start(place.command(&args)))
     });
     for (tier, running) in runs.collect_vec() {

@@ -79,13 +79,15 @@ fn schedules_follow_the_seed_and_the_election_timeout() {
 #[test]
 fn a_paused_node_starves_only_its_own_clients_and_wakes_to_requests() {
     let place = Place::new();
+    // The load begins after the pause, which could otherwise catch every client in mid-request there.
+    // An election would strand them too, hence the long timeout.
     place.write(
         "p",
-        "let x = follower\npause x\nsleep 1500ms\nresume x\nsleep 300ms",
+        "load off\nlet x = follower\npause x\nload on\nsleep 2s\nresume x\nsleep 300ms",
     );
     place
         .netsplit(&format!(
-            "run {} --plan p --route random --timeout 20s --out run",
+            "run {} --plan p --route random --election-timeout 3s --timeout 20s --out run",
             small_etcd()
         ))
         .exits(0);
