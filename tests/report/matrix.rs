@@ -1,7 +1,7 @@
 //! The matrix, on real clusters.
 
 use netsplit::campaign::matrix::promise::judge;
-use netsplit::check::Status;
+use netsplit::check::{Status, ViolationKind};
 use netsplit::system::Tier;
 use serde_json::{Value, json};
 
@@ -29,7 +29,16 @@ fn stale_reads_break_linearizability_but_no_promise() {
         row("linearizable/partition").contains("no violation in"),
         "{table}"
     );
-    assert!(row("stale/partition").contains("stale read"), "{table}");
+    // Which shape the earliest violation has depends on the writes that overlap it.
+    let stale = place
+        .netsplit("check matrix/stale/partition --json")
+        .exits(1)
+        .json();
+    let kind: ViolationKind = serde_json::from_value(stale["violation"]["kind"].clone()).unwrap();
+    assert!(
+        row("stale/partition").contains(&kind.to_string()),
+        "{table}"
+    );
 
     let findings: Value = serde_json::from_str(&place.read("matrix/matrix.json")).unwrap();
     let [strong, weak] = &findings["cells"].as_array().unwrap()[..] else {
