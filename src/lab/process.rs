@@ -23,7 +23,7 @@ use super::namespace::Namespace;
 
 const SIGNAL_DEADLINE: Duration = Duration::from_secs(30);
 
-/// A program that [`Lab::spawn`](super::Lab::spawn) started.
+/// A program that a [`Spawner`](super::Spawner) started.
 #[derive(Debug)]
 pub struct Process {
     pub child: Child,
