@@ -161,7 +161,8 @@ fn a_plan_sets_the_scene_and_its_election_is_counted() {
     );
     let findings = place
         .netsplit(&sweep(
-            "--plan scene.plan --delay 1ms --links follower --time 500ms --warmup 0s --json",
+            // No CAS, as in so short a load all of them could expect a value that a stall had held up.
+            "--plan scene.plan --delay 1ms --links follower --time 1s --warmup 0s --mix 1:1:0 --rate 20 --timeout 3s --json",
         ))
         .exits(0)
         .json();

@@ -39,19 +39,21 @@ port = 4001
 #[test]
 fn zookeeper_reads_go_stale_unless_they_go_through_the_log() {
     let place = Place::new();
-    place.write("p", "sleep 1s\nlet x = follower\npartition x\nsleep 2500ms\nheal\nwait recovery\npartition leader\nwait new-leader");
+    place.write("p", "sleep 3s\nlet x = follower\npartition x\nsleep 2500ms\nheal\nwait recovery\npartition leader\nwait new-leader");
     let args = format!(
-        "run --system '{ZOOKEEPER}' --bin '{}' --nodes 3 --recovery 1m --plan p",
+        "run --system '{ZOOKEEPER}' --bin '{}' --nodes 3 --recovery 1m",
         database("zookeeper")
     );
+    // A follower serves only until it misses its leader, so both sessions are opened first, and
+    // there are rounds to spare.
+    place.write("stale", "load off\nrepeat 20\nlet x = follower\nread all\npartition x\nwait write leader\nread x &\nsleep 500ms\nheal\nwait recovery\nend");
     place
-        .netsplit(&format!(
-            "{args} --reads stale --clients 9 --mix 4:1:1 --fail-fast"
-        ))
+        .netsplit(&format!("{args} --reads stale --plan stale --fail-fast"))
         .exits(1)
         .says("not linearizable");
+    // Each client's first operation also waits for its adapter to start.
     place
-        .netsplit(&args)
+        .netsplit(&format!("{args} --plan p --timeout 10s"))
         .exits(0)
         .says("zookeeper, 3 nodes, linearizable reads");
 }
