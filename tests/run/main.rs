@@ -15,6 +15,7 @@ mod fixture;
 mod hunt;
 mod isolation;
 mod lifecycle;
+mod manual;
 mod members;
 mod own_system;
 mod plans;
