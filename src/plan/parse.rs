@@ -5,11 +5,12 @@ use itertools::Itertools;
 use strum::VariantArray;
 
 use super::fault::{End, Ending, Fault, Kind, RELEASED};
+use super::phrase::Phrase;
 use super::shape::Shape;
-use super::step::{Condition, Load, Request, Step};
+use super::step::{Condition, Load, LogLine, Request, Step};
 use super::target::{Links, Role};
 use super::units::parse_duration;
-use super::words::{Words, role};
+use super::words::{Words, role, target};
 
 const MAX_TIMES: usize = 100;
 
@@ -55,7 +56,7 @@ impl Step {
             "heal" => heal(&mut words, vocabulary)?,
             "let" => binding(&mut words, vocabulary)?,
             "sleep" => Step::Sleep(parse_duration(&words.need("a duration")?)?),
-            "wait" => wait(&mut words)?,
+            "wait" => wait(&mut words, vocabulary)?,
             "load" => Step::Load(match words.need("on, off or a rate")?.as_str() {
                 "on" => Load::On,
                 "off" => Load::Off,
@@ -123,14 +124,7 @@ fn binding(words: &mut Words, vocabulary: &Vocabulary) -> Result<Step> {
     let running = words.flag("--running");
     let names: Vec<_> = words.need("a name")?.split(',').map(String::from).collect();
     for (at, name) in names.iter().enumerate() {
-        let taken = vocabulary
-            .kind(name)
-            .is_some_and(|kind| kind.ended_by == Some(Ending::Heal))
-            || Shape::NAMED.iter().any(|shape| shape.to_string() == *name);
-        ensure!(
-            matches!(role(name)?, Role::Named(_)) && !taken,
-            "{name:?} already has a meaning: choose another name"
-        );
+        refuse_taken(name, vocabulary)?;
         ensure!(!names[..at].contains(name), "{name:?} is named twice");
     }
     ensure!(
@@ -144,8 +138,32 @@ fn binding(words: &mut Words, vocabulary: &Vocabulary) -> Result<Step> {
     })
 }
 
-fn wait(words: &mut Words) -> Result<Step> {
-    const CONDITIONS: &str = "leader, new-leader, election, write, requests or recovery";
+fn refuse_taken(name: &str, vocabulary: &Vocabulary) -> Result<()> {
+    let taken = vocabulary
+        .kind(name)
+        .is_some_and(|kind| kind.ended_by == Some(Ending::Heal))
+        || Shape::NAMED.iter().any(|shape| shape.to_string() == name);
+    ensure!(
+        matches!(role(name)?, Role::Named(_)) && !taken,
+        "{name:?} already has a meaning: choose another name"
+    );
+    Ok(())
+}
+
+fn log_line(words: &mut Words, vocabulary: &Vocabulary) -> Result<LogLine> {
+    let nodes = target(words.option("--on")?.as_deref().unwrap_or("all"))?;
+    let name = words.option("--as")?;
+    name.iter()
+        .try_for_each(|name| refuse_taken(name, vocabulary))?;
+    Ok(LogLine {
+        phrase: Phrase::new(&std::mem::take(&mut words.0))?,
+        nodes,
+        name,
+    })
+}
+
+fn wait(words: &mut Words, vocabulary: &Vocabulary) -> Result<Step> {
+    const CONDITIONS: &str = "leader, new-leader, election, write, requests, recovery or log";
     let within = words
         .option("--within")?
         .map(|time| parse_duration(&time))
@@ -158,6 +176,7 @@ fn wait(words: &mut Words) -> Result<Step> {
         "write" => Condition::Write(words.nodes_or_all()?),
         "requests" => Condition::Requests,
         "recovery" => Condition::Recovery,
+        "log" => Condition::Log(log_line(words, vocabulary)?),
         other => bail!("cannot wait for {other:?}: expected {CONDITIONS} (`sleep` lets time pass)"),
     };
     Ok(Step::Wait {

@@ -9,7 +9,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::fault::{Fault, Scope};
 use super::shape::{Shape, minority};
-use super::step::Step;
+use super::step::{Condition, Step};
 use super::target::{Role, Target};
 use crate::lab::NodeId;
 
@@ -150,7 +150,24 @@ impl Roles {
             }
             self.bind(names, target)?;
         }
+        if let Step::Wait {
+            condition: Condition::Log(line),
+            ..
+        } = &step
+        {
+            let hosts = line.nodes.nodes(self.hosts());
+            let first = hosts.first().context("`wait log` is for nodes")?;
+            // If the line never comes and the plan goes on, the name must still mean a node.
+            self.name_node(line.name.as_deref(), *first)?;
+        }
         Ok(step)
+    }
+
+    /// Binds a name, if there is one, to a node.
+    pub fn name_node(&mut self, name: Option<&str>, node: NodeId) -> Result<()> {
+        name.map_or(Ok(()), |name| {
+            self.bind(&[name.into()], &mut Role::Node(node).into())
+        })
     }
 
     fn all_but(&self, left_out: &[NodeId]) -> Target {

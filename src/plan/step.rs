@@ -6,7 +6,8 @@ use std::time::Duration;
 use strum::Display;
 
 use super::fault::{End, Fault, Kind};
-use super::target::Target;
+use super::phrase::Phrase;
+use super::target::{Role, Target};
 use super::units::{Rate, format_duration};
 
 /// One line of a plan.
@@ -59,6 +60,31 @@ pub enum Condition {
     Requests,
     /// Every node answers and agrees.
     Recovery,
+    /// A node prints a line.
+    #[strum(to_string = "log {0}")]
+    Log(LogLine),
+}
+
+/// The line that `wait log` waits for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LogLine {
+    /// What it says.
+    pub phrase: Phrase,
+    /// The nodes that may print it.
+    pub nodes: Target,
+    /// The name to bind to the node that does.
+    pub name: Option<String>,
+}
+
+impl Display for LogLine {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.phrase.fmt(f)?;
+        if self.nodes.0 != [Role::All] {
+            write!(f, " --on {}", self.nodes)?;
+        }
+        let mut name = self.name.iter();
+        name.try_for_each(|name| write!(f, " --as {name}"))
+    }
 }
 
 /// Operations that a plan sends.
@@ -153,7 +179,7 @@ impl Step {
             Step::Let { target, .. }
             | Step::Request(Request { nodes: target, .. })
             | Step::Wait {
-                condition: Condition::Write(target),
+                condition: Condition::Write(target) | Condition::Log(LogLine { nodes: target, .. }),
                 ..
             } => vec![target],
             Step::End(_) | Step::Sleep(_) | Step::Wait { .. } | Step::Load(_) => Vec::new(),

@@ -149,7 +149,7 @@ impl Words {
     }
 }
 
-fn target(text: &str) -> Result<Target> {
+pub(super) fn target(text: &str) -> Result<Target> {
     text.split(',').map(role).collect::<Result<_>>().map(Target)
 }
 

@@ -188,6 +188,7 @@ impl StepExecutor {
     ) -> Result<Vec<Answer>, StepError> {
         let nodes = self.spec.nodes();
         allows(step, self.shape).map_err(StepError::Invalid)?;
+        self.skip_old_log_lines(step);
         match step {
             Step::Fault(fault) if family(fault.kind).takes_nodes_in_turn() => {
                 for node in fault.scope.nodes(nodes) {

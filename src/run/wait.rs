@@ -3,13 +3,17 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::executor::{StepError, StepExecutor};
 use super::leader_watch::Views;
-use crate::plan::{Condition, format_duration};
+use crate::lab::NodeId;
+use crate::plan::{Condition, LogLine, Step, format_duration};
 use crate::store::Recovery;
+use crate::system::Cluster;
 
 /// A wait for recovery that ends this soon found a cluster that had recovered already.
 const ALREADY_RECOVERED: Duration = Duration::from_millis(250);
@@ -26,6 +30,7 @@ impl StepExecutor {
     ) -> Result<(), StepError> {
         let (nodes, deposed, began) = (self.spec.nodes(), self.roles.last_leader(), Instant::now());
         let (given, timers) = (within.or(self.spec.recovery), self.tcp_backoff());
+        let hosts = self.roles.hosts();
         let database = self.database()?;
         // Counted from the start of the wait.
         let (backoff, usual) = (Cell::new(Duration::ZERO), database.recovery_limit);
@@ -70,6 +75,11 @@ impl StepExecutor {
                 }
                 Condition::Requests => database.requests.ended().await,
                 Condition::Recovery => database.settle().await,
+                Condition::Log(line) => {
+                    return first_to_print(line, &database.cluster, hosts)
+                        .await
+                        .map(Some);
+                }
             }
             Ok(None)
         };
@@ -95,13 +105,27 @@ impl StepExecutor {
             }
             return Err(StepError::Missed(message));
         };
-        if let Some(leader) = outcome.map_err(StepError::Invalid)? {
-            self.roles.note_leader(Some(leader));
-        }
-        if *condition == Condition::Recovery {
-            self.note_recovery(began, backoff);
+        match (condition, outcome.map_err(StepError::Invalid)?) {
+            (Condition::NewLeader, leader) => self.roles.note_leader(leader),
+            (Condition::Recovery, _) => self.note_recovery(began, backoff),
+            (Condition::Log(line), Some(node)) => (self.roles)
+                .name_node(line.name.as_deref(), node)
+                .map_err(StepError::Invalid)?,
+            _ => {}
         }
         Ok(())
+    }
+
+    /// A line may come before the step that causes it has ended, so `wait log` counts from the
+    /// beginning of the last step that was neither a `let` nor another such wait.
+    pub(super) fn skip_old_log_lines(&self, step: &Step) {
+        let keeps_lines = match step {
+            Step::Wait { condition, .. } => matches!(condition, Condition::Log(_)),
+            _ => matches!(step, Step::Let { .. }),
+        };
+        if let (Some(database), false) = (&self.database, keeps_lines) {
+            (database.cluster.logs()).for_each(|(_, log)| log.skip_lines());
+        }
     }
 
     /// A cluster that recovered before anybody waited for it did so at an unknown time.
@@ -119,4 +143,15 @@ impl StepExecutor {
             });
         }
     }
+}
+
+async fn first_to_print(line: &LogLine, cluster: &Cluster, hosts: usize) -> Result<NodeId> {
+    let nodes = line.nodes.nodes(hosts);
+    let logs = cluster.logs().filter(|(node, _)| nodes.contains(node));
+    let waits = logs.map(async |(node, log)| {
+        log.await_line(&line.phrase).await;
+        node
+    });
+    let first = FuturesUnordered::from_iter(waits).next().await;
+    first.with_context(|| format!("{} has no log", line.nodes))
 }

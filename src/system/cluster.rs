@@ -98,6 +98,14 @@ impl Cluster {
         self.exits.clone()
     }
 
+    /// Every process's log, with its host.
+    pub fn logs(&self) -> impl Iterator<Item = (NodeId, &Log)> {
+        self.numbered().flat_map(|(node, host)| {
+            let logs = host.processes.iter().flat_map(|process| &process.log);
+            logs.map(move |log| (node, log))
+        })
+    }
+
     /// The end of each of a host's logs.
     pub fn quote_logs(&self, node: NodeId) -> String {
         let quote = |process: &Process| {

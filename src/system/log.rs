@@ -11,7 +11,10 @@ use jiff::Timestamp;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::runtime::{Builder, Handle};
+use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
+
+use crate::plan::Phrase;
 
 const HEAD_BYTES: usize = 16 << 20;
 const TAIL_BYTES: usize = 64 << 10;
@@ -79,6 +82,9 @@ struct Content {
     last_stamp: Option<Instant>,
     /// When the latest run of fatal lines began, and the output from its first line on.
     fatal: Option<(Instant, Vec<u8>)>,
+    /// The offset of the first line that a wait may still find.
+    unread: usize,
+    awaited: Option<(Phrase, oneshot::Sender<usize>)>,
 }
 
 impl Log {
@@ -94,6 +100,8 @@ impl Log {
             arrivals: VecDeque::new(),
             last_stamp: None,
             fatal: None,
+            unread: 0,
+            awaited: None,
         })))
     }
 
@@ -118,6 +126,27 @@ impl Log {
             }
         });
         Ok((writer, drain))
+    }
+
+    /// Hides the lines so far from [`Log::await_line`].
+    pub fn skip_lines(&self) {
+        let mut content = self.content();
+        content.unread = content.seen;
+    }
+
+    /// Returns at the first unread line that has the phrase, and leaves the later ones unread. It
+    /// looks back over the last 64 KiB at most. Only one wait can be under way.
+    pub async fn await_line(&self, phrase: &Phrase) {
+        let (sender, receiver) = oneshot::channel();
+        {
+            let mut content = self.content();
+            content.awaited = Some((phrase.clone(), sender));
+            let unread = content.unread;
+            content.search_from(unread);
+        }
+        if let Ok(end) = receiver.await {
+            self.content().unread = end;
+        }
     }
 
     /// The last lines, under a heading with this name for the log.
@@ -184,9 +213,34 @@ impl Content {
         }
         self.note_fatal(chunk);
         self.tail.extend(chunk);
+        self.search_new_lines(offset);
         self.tail
             .drain(..self.tail.len().saturating_sub(TAIL_BYTES));
         is_full
+    }
+
+    /// The line that goes on at `offset` may have begun in an earlier chunk.
+    fn search_new_lines(&mut self, offset: usize) {
+        self.awaited.take_if(|(_, waiter)| waiter.is_closed());
+        if self.awaited.is_some() {
+            let earlier = self.tail.iter().rev().skip(self.seen - offset);
+            let begun = earlier.take_while(|byte| **byte != b'\n').count();
+            self.search_from((offset - begun).max(self.unread));
+        }
+    }
+
+    /// Tells the waiter where its line ends, if that line has come.
+    fn search_from(&mut self, offset: usize) {
+        let tail = &*self.tail.make_contiguous();
+        let text = &tail[tail.len().saturating_sub(self.seen - offset)..];
+        let mut end = self.seen - text.len();
+        for line in text.split_inclusive(|byte| *byte == b'\n') {
+            end += line.len();
+            if let Some((_, waiter)) = self.awaited.take_if(|(phrase, _)| phrase.is_in(line)) {
+                let _ = waiter.send(end);
+                return;
+            }
+        }
     }
 
     fn note_fatal(&mut self, chunk: &[u8]) {
@@ -221,5 +275,27 @@ pub(super) fn quote(name: &str, verb: &str, lines: &[String]) -> String {
     match lines {
         [] => format!("\n{name} is empty."),
         _ => format!("\n{name} {verb}:\n  {}", lines.join("\n  ")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn an_awaited_line_may_come_in_pieces_and_amid_a_flood() {
+        let file = || tempfile::tempfile().unwrap();
+        let log = Log::new(file(), file());
+        let print = |text: &str| log.content().append(text.as_bytes(), Instant::now());
+        let phrase = Phrase::new(&["saved".into(), "snapshot".into()]).unwrap();
+        let mut wait = Box::pin(log.await_line(&phrase));
+        for piece in ["saved\nsnapshot\n", "I | Saved sn"] {
+            print(piece);
+            assert_eq!(wait.as_mut().now_or_never(), None);
+        }
+        print(&format!("apshot 7\n{}", "noise\n".repeat(TAIL_BYTES)));
+        assert_eq!(wait.now_or_never(), Some(()));
     }
 }

@@ -168,6 +168,32 @@ fn a_missed_deadline_leaves_the_run_unknown() {
 }
 
 #[test]
+fn a_wait_for_a_log_line_names_its_node_and_takes_only_new_lines_once() {
+    let place = Place::new();
+    let run = |steps: &str| {
+        let restart = "load off\nwait write\nkill n2\nrestart";
+        place.write("p", format!("{restart}\n{steps}"));
+        let _ = std::fs::remove_dir_all(place.path("run"));
+        place.netsplit(&format!("run {} --plan p --out run", small_etcd()))
+    };
+    // Every node printed this when it first started, and n2 prints it once more.
+    let wait = "wait log \"etcd Version: 3.4\"";
+    run(&format!("{wait} --as x\npause x\nresume")).exits(0);
+    assert!(place.read("run/plan.txt").contains(": pause n2\n"));
+    for (steps, line) in [
+        (format!("{wait} --on n1,n3 --within 500ms"), 5),
+        (format!("{wait}\n{wait} --within 200ms"), 6),
+        (
+            format!("wait recovery\nsleep 1ms\n{wait} --within 200ms"),
+            7,
+        ),
+    ] {
+        let stopped = format!("line {line} of the plan: `wait log");
+        run(&steps).exits(2).says(&stopped);
+    }
+}
+
+#[test]
 fn a_cluster_that_does_not_recover_in_time_leaves_the_run_unknown() {
     let place = Place::new();
     place.write("p", "sleep 300ms\nkill all");

@@ -41,6 +41,8 @@ restart n1
 sleep 430ms
 wait new-leader --within 5s --optional
 wait write a
+wait log became leader at term 2 --on a,b --as winner --within 1s
+kill winner
 read old --key 1 --times 3 &
 write n2
 ";
@@ -122,6 +124,11 @@ fn a_mistake_is_reported_with_its_line_before_anything_starts() {
         ("resume leader", "may be other nodes by now"),
         ("let a,b,c,d,e = followers", "5 names need as many nodes"),
         ("let leader = n1", "already has a meaning"),
+        ("wait log --as x", "some words of a log line"),
+        ("wait log ready --in n1", "has no option --in"),
+        ("wait log ready --on n6", "there is no n6"),
+        ("wait log ready --on clients", "is for nodes"),
+        ("wait log ready --as leader", "already has a meaning"),
         ("loss 0.2", "from 0% to 100%"),
         ("delay 50", "not a duration"),
         ("jitter 50s", "at most"),
