@@ -18,7 +18,7 @@ use crate::store::logs::{self, StoredLog};
 /// A line says what kind it is near its beginning, and may go on to list anything.
 const WORDS: usize = 16;
 /// Coverage is given at so many times.
-const POINTS: u64 = 5;
+const POINTS: u64 = 10;
 
 /// How many states had been reached at some time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -65,7 +65,7 @@ fn state(text: &[u8], fault: &str) -> State {
     hasher.finish() as State
 }
 
-/// The states that the runs had reached after each fifth of their time. Shards count as if they
+/// The states that the runs had reached after each tenth of their time. Shards count as if they
 /// had begun together.
 pub(super) fn over_time(entries: &[Entry]) -> Vec<Coverage> {
     let end = entries.iter().map(|entry| entry.ended_ms).max();
@@ -106,6 +106,6 @@ mod tests {
             ..Entry::default()
         });
         let counts = over_time(&entries).into_iter().map(|it| it.states);
-        assert_eq!(counts.collect_vec(), [1, 1, 1, 1, 3]);
+        assert_eq!(counts.collect_vec(), [1, 1, 1, 1, 1, 1, 1, 1, 3, 3]);
     }
 }

@@ -1,5 +1,7 @@
 //! A hunt's failing runs, gathered so that one bug is one finding.
 
+use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
@@ -142,21 +144,26 @@ pub fn kept_folder(run: &Path, hunts: &[PathBuf]) -> Option<PathBuf> {
     hunts.any(|hunt| run.starts_with(hunt)).then_some(run)
 }
 
-/// Gathers the failing runs of the hunts in `folders`. Each goes to the signature with the fewest
-/// needs that covers it, or else to those of its workload and symptom that none covers.
+/// Gathers the failing runs of the hunts in `folders`. Each goes to the widest signature that
+/// covers it, or else to those of its workload and symptom that none covers.
 pub(super) fn gather(violations: &[Entry], hunts: &[Header], folders: &[PathBuf]) -> Vec<Finding> {
     let diagnoses = hunts
         .iter()
         .zip(folders)
         .flat_map(|(hunt, folder)| hunt.diagnoses.iter().map(move |found| (found, folder)));
     let diagnoses = diagnoses.collect_vec();
+    let mut widths = HashMap::new();
     let mut groups = IndexMap::<Signature, Vec<Entry>>::new();
     for entry in violations.iter().sorted_by_key(|entry| entry.ended_ms) {
         let known = hunts.iter().flat_map(|hunt| &hunt.known);
         let own = diagnoses.iter().map(|(found, _)| &found.signature);
         let signatures = known.filter(|_| entry.known).chain(own);
         let covering = signatures.filter(|it| it.needs.is_some() && it.covers(entry));
-        let best = covering.min_by_key(|it| it.needs.as_ref().map(Ingredients::len));
+        let best = covering.min_by_key(|it| {
+            let covered = || violations.iter().filter(|run| it.covers(run)).count();
+            let width = *widths.entry(*it).or_insert_with(covered);
+            (Reverse(width), it.needs.as_ref().map(Ingredients::len))
+        });
         let signature = best.cloned().unwrap_or_else(|| Signature::of(entry));
         groups.entry(signature).or_default().push(entry.clone());
     }

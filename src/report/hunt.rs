@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use askama::Template;
 use itertools::Itertools;
 
+use super::chart::{Chart, Series};
 use super::links::relative;
 use super::terminal::plain;
 use super::words::{count, duration};
@@ -16,6 +17,7 @@ use crate::check::Verdict;
 use crate::history::{clip, counted};
 use crate::store::REPORT;
 use crate::store::hunt::{Entry, Shrunk};
+use crate::store::sweep::Spread;
 
 #[derive(Template)]
 #[template(path = "hunt.html", config = "src/report/assets/askama.toml")]
@@ -75,7 +77,25 @@ fn facts(finding: &Finding) -> Vec<(&'static str, String)> {
 /// How the number of states grew, if the hunt counted them.
 fn coverage(totals: &Totals) -> Option<String> {
     let point = |it: &Coverage| format!("{} after {:.0} s", it.states, it.after_ms as f64 / 1000.0);
-    (!totals.coverage.is_empty()).then(|| totals.coverage.iter().map(point).join(", "))
+    let mut fifths = totals.coverage.iter().skip(1).step_by(2).map(point);
+    (!totals.coverage.is_empty()).then(|| fifths.join(", "))
+}
+
+/// The same as a chart.
+fn coverage_chart(totals: &Totals) -> Chart {
+    let point = |it: &Coverage| {
+        let [min, p50, max] = [it.states as f64; 3];
+        (it.after_ms as f64 / 60_000.0, Spread { min, p50, max })
+    };
+    Chart {
+        title: "States reached".into(),
+        axis: "minutes",
+        series: vec![Series {
+            name: "states".into(),
+            points: totals.coverage.iter().map(point).collect(),
+        }],
+        has_right_axis: false,
+    }
 }
 
 fn shrinking(shrunk: &Shrunk) -> String {

@@ -68,7 +68,8 @@ pub struct Header {
 }
 
 /// What a bug may need: features of a workload, kinds of fault and a system's settings, each by its
-/// name, and `3 nodes` or `5 nodes` for a cluster of at least that size.
+/// name, and `3 nodes` or `5 nodes` for a cluster of at least that size. A run that has a kind of
+/// fault also has the milder kinds that it includes.
 pub type Ingredients = BTreeSet<String>;
 
 /// The hash of a state that a run reached.

@@ -104,7 +104,7 @@ fn a_hunt_that_keeps_going_isolates_a_bug_avoids_it_and_tells_the_next_hunt() {
     let runs = place.lines("second/runs.jsonl");
     let new = |run: usize| runs[run]["new_states"].as_array().map_or(0, Vec::len);
     assert!(new(0) > new(1) + new(2));
-    assert_eq!(avoided["coverage"][4]["states"], new(0) + new(1) + new(2));
+    assert_eq!(avoided["coverage"][9]["states"], new(0) + new(1) + new(2));
     // The second hunt never met the bug, and still passes it on.
     let met = hunt(&format!("{always} --known second --runs 1"));
     assert_eq!(met.exits(0).json()["findings"][0]["known"], true);

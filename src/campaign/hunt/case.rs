@@ -6,7 +6,11 @@ use std::fmt::Write;
 use itertools::Itertools;
 
 use super::episodes::{INTERMISSION, endings};
-use crate::plan::{Plan, Setting, Step};
+use crate::fault::clock::FREEZE;
+use crate::fault::disk::{CRASH_POINT, DISK_ERROR, POWER_OFF};
+use crate::fault::link::{CUT, HOLD, PARTITION};
+use crate::fault::process::{KILL, PAUSE};
+use crate::plan::{Kind, Plan, Setting, Step};
 use crate::run::plan_settings;
 use crate::store::Spec;
 use crate::store::hunt::Ingredients;
@@ -32,6 +36,18 @@ pub(super) fn named_features(options: &Spec, setting: &Setting) -> BTreeSet<Feat
     let names = options.settings.0.get(setting.name).into_iter();
     let names = names.flat_map(|names| names.split(','));
     names.flat_map(str::parse).collect()
+}
+
+/// The kinds of fault that this one does the work of, so that a bug which needs one of them is the
+/// same bug under this one.
+fn milder_kinds(kind: Kind) -> &'static [Kind] {
+    match kind {
+        PARTITION | CUT | HOLD => &[PARTITION, CUT],
+        FREEZE => &[PAUSE],
+        POWER_OFF => &[KILL],
+        CRASH_POINT => &[POWER_OFF, KILL, DISK_ERROR],
+        _ => &[],
+    }
 }
 
 impl Case {
@@ -74,10 +90,33 @@ impl Case {
         self.steps.iter().any(|step| step.begins().is_some())
     }
 
+    /// What its bug needs, once nothing more can be left out of it.
+    pub(super) fn needs(&self) -> Ingredients {
+        let size = self.sizes().next_back();
+        self.named(self.kinds(), size.into_iter())
+    }
+
     /// All that it has which a bug may need.
     pub(super) fn ingredients(&self) -> Ingredients {
-        let kinds = self.steps.iter().filter_map(Step::begins);
-        let sizes = SIZES[1..].iter().filter(|it| **it <= self.options.nodes());
+        let milder = self.kinds().flat_map(milder_kinds).copied();
+        self.named(self.kinds().chain(milder), self.sizes())
+    }
+
+    fn kinds(&self) -> impl Iterator<Item = Kind> {
+        self.steps.iter().filter_map(Step::begins)
+    }
+
+    /// The sizes above one node that its cluster reaches.
+    fn sizes(&self) -> impl DoubleEndedIterator<Item = usize> {
+        let sizes = SIZES[1..].iter().copied();
+        sizes.filter(|nodes| *nodes <= self.options.nodes())
+    }
+
+    fn named(
+        &self,
+        kinds: impl Iterator<Item = Kind>,
+        sizes: impl Iterator<Item = usize>,
+    ) -> Ingredients {
         (self.features().iter().map(Feature::to_string))
             .chain(kinds.map(|kind| kind.to_string()))
             .chain(self.system_settings().map(String::from))

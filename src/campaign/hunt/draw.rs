@@ -205,12 +205,16 @@ impl Space {
             rounds: 1,
         };
         let [enabled, disabled] = [ENABLE, DISABLE].map(|it| named_features(&self.given, &it));
-        let share = dice.pick(&[0.3, 0.5, 0.7]);
+        let share = dice.pick(&[0.2, 0.4, 0.6]);
         let features = Feature::of(workload.name).filter(|feature| {
             enabled.contains(feature)
                 || dice.chance.random_bool(share) && !disabled.contains(feature)
         });
-        case.set_features(&features.collect());
+        let whole = |feature: Feature| {
+            let bases = feature.builds_on().iter().copied();
+            bases.filter(|it| !disabled.contains(it)).chain([feature])
+        };
+        case.set_features(&features.flat_map(whole).collect());
         case
     }
 

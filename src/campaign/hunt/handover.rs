@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 use super::case::Case;
 use super::episodes::INTERMISSION;
 use super::isolate::{isolate, smaller_cluster};
-use super::retry::Retrier;
+use super::retry::{Retrier, chances_needed};
 use super::search::{Record, Search};
 use super::shrink::Shrinker;
 use crate::analysis::findings::Finding;
@@ -19,8 +19,6 @@ use crate::store::hunt::{Diagnosis, SHRUNK_RUN, Shrunk};
 /// The runs that tell how many rounds a plan needs.
 const SAMPLE: usize = 8;
 const FINAL_TRIES: usize = 10;
-/// A plan gets the rounds that leave it this chance to pass.
-const CHANCE_TO_PASS: f64 = 0.05;
 
 impl Search<'_> {
     /// Shrinks the new findings, which share the time for it. Without `--keep-going` it is only the
@@ -92,7 +90,11 @@ impl Search<'_> {
             never = timer => never,
         };
         let (failures, tries) = retrier.count(&case, SAMPLE, None).await;
-        let case = case.repeated(repetitions(failures, tries));
+        // A plan that never failed gains nothing by more rounds.
+        let case = match (1..tries).contains(&failures) {
+            true => case.repeated(chances_needed(failures, tries)),
+            false => case,
+        };
         let (example, file) = (self.folder.path().join(name), format!("{name}.plan"));
         let (reproduced, tries) = retrier.count(&case, FINAL_TRIES, Some(&example)).await;
         let options = Spec {
@@ -148,28 +150,4 @@ async fn fewer_steps(
     };
     let steps = shrinker.minimise(&case.steps, &INTERMISSION, show).await;
     smaller_cluster(case.with_steps(steps), given, retrier).await
-}
-
-/// How many times to repeat a plan that failed so often. One that never did gains nothing by it.
-fn repetitions(failures: usize, tries: usize) -> usize {
-    if failures == 0 || failures == tries {
-        return 1;
-    }
-    // A small sample may flatter the plan, so it counts as if one more run had passed.
-    let passes = 1.0 - failures as f64 / (tries + 1) as f64;
-    CHANCE_TO_PASS.log(passes).ceil() as usize
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_plan_is_repeated_until_it_is_all_but_sure_to_fail() {
-        for failures in 1..SAMPLE {
-            let passes = 1.0 - failures as f64 / SAMPLE as f64;
-            assert!(passes.powi(repetitions(failures, SAMPLE) as i32) <= CHANCE_TO_PASS);
-        }
-        assert_eq!([0, SAMPLE].map(|it| repetitions(it, SAMPLE)), [1, 1]);
-    }
 }

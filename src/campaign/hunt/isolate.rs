@@ -1,20 +1,25 @@
 //! Finding out which of a failing run's ingredients its bug needs, by leaving each out in turn.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use itertools::Itertools;
 
 use super::case::{Case, SIZES, named_features};
 use super::episodes::INTERMISSION;
-use super::retry::Retrier;
+use super::retry::{Retrier, chances_needed};
 use crate::check;
 use crate::plan::{Kind, Step};
 use crate::store::Spec;
 use crate::workload::kv::{self, ENABLE, Feature};
 use crate::workload::watch;
 
-/// An ingredient counts as needed once so many runs without it have passed.
+/// A failure has not come back once so many runs have passed.
 const TRIES: usize = 3;
+/// The runs that tell how often a case fails.
+const SAMPLE: usize = 4;
+const MOST_TRIES: usize = 8;
 /// A race that one episode won by luck gets so many chances in each run.
 const ROUNDS: usize = 3;
 const SHORTEST_LOAD: Duration = Duration::from_secs(4);
@@ -47,36 +52,47 @@ pub(super) async fn isolate(
     retrier: &Retrier<'_>,
 ) -> Option<Case> {
     let case = reproduce(failure, retrier).await?;
-    let case = smaller_cluster(case, given, retrier).await;
-    let kinds = case.steps.iter().filter_map(Step::begins).unique();
-    let settings = case.system_settings();
-    let fixed = named_features(given, &ENABLE);
-    let features = case.features().into_iter().rev();
-    let is_of_watches = check::watch::is_rule(&retrier.symptom.kind);
-    let changes = (given.workload.is_none() && fixed.iter().all(is_of_kv) && !is_of_watches)
-        .then_some(Simplification::NoWatches)
-        .into_iter()
-        .chain(kinds.map(Simplification::NoFault))
-        .chain(
-            settings
-                .filter(|name| !given.settings.0.contains_key(*name))
-                .map(Simplification::NoSetting),
-        )
-        .chain(
-            features
-                .filter(|feature| !fixed.contains(feature))
-                .map(Simplification::NoFeature),
-        )
-        .collect();
-    let case = simplify(case, changes, retrier).await;
-    let case = smaller_cluster(case, given, retrier).await;
+    // Most ingredients do not matter, and one run that fails without them shows it.
+    let changes = simplifications(&case, given, retrier);
+    let case = simplify(case, changes, 1, retrier).await;
+    // To call one needed takes more runs, the more seldom the case fails.
+    let (failures, runs) = retrier.count(&case, SAMPLE, None).await;
+    let tries = chances_needed(failures.max(1), runs.max(1)).min(MOST_TRIES);
+    let changes = simplifications(&case, given, retrier);
+    let case = simplify(case, changes, tries, retrier).await;
     (!retrier.stop.is_cancelled()).then_some(case)
 }
 
 /// The same case on the fewest nodes on which it fails.
 pub(super) async fn smaller_cluster(case: Case, given: &Spec, retrier: &Retrier<'_>) -> Case {
+    simplify(case, smaller_sizes(given).collect(), TRIES, retrier).await
+}
+
+fn smaller_sizes(given: &Spec) -> impl Iterator<Item = Simplification> {
     let sizes = SIZES.into_iter().filter(|_| given.nodes.is_none());
-    simplify(case, sizes.map(Simplification::Nodes).collect(), retrier).await
+    sizes.map(Simplification::Nodes)
+}
+
+/// All that could be left out of a case, with what makes its runs cheaper first.
+fn simplifications(case: &Case, given: &Spec, retrier: &Retrier<'_>) -> VecDeque<Simplification> {
+    let fixed = named_features(given, &ENABLE);
+    let is_of_watches = check::watch::is_rule(&retrier.symptom.kind);
+    let watches = (given.workload.is_none() && fixed.iter().all(is_of_kv) && !is_of_watches)
+        .then_some(Simplification::NoWatches);
+    let kinds = case.steps.iter().filter_map(Step::begins).unique();
+    let settings = case.system_settings();
+    let settings = settings.filter(|name| !given.settings.0.contains_key(*name));
+    let features = case.features().into_iter().rev();
+    let is_fixed = |feature: &Feature| {
+        (fixed.iter()).any(|it| it == feature || it.builds_on().contains(feature))
+    };
+    let features = features.filter(|feature| !is_fixed(feature));
+    smaller_sizes(given)
+        .chain(watches)
+        .chain(kinds.map(Simplification::NoFault))
+        .chain(settings.map(Simplification::NoSetting))
+        .chain(features.map(Simplification::NoFeature))
+        .collect()
 }
 
 /// Tries the load alone, then the last episode, and then all the steps.
@@ -96,14 +112,36 @@ async fn reproduce(Failure { case, load_time }: &Failure, retrier: &Retrier<'_>)
     None
 }
 
-async fn simplify(mut case: Case, changes: Vec<Simplification>, retrier: &Retrier<'_>) -> Case {
-    for change in changes {
-        let simpler = change.apply(&case);
-        if simpler != case && retrier.ever_fails(&simpler, TRIES).await {
-            case = simpler;
+/// Makes each change under which the case still fails within `tries` runs. Where there are labs
+/// enough, several are tried side by side, and those that keep the failure are then tried together.
+async fn simplify(
+    mut case: Case,
+    mut changes: VecDeque<Simplification>,
+    tries: usize,
+    retrier: &Retrier<'_>,
+) -> Case {
+    loop {
+        changes.retain(|change| change.apply(&case) != case);
+        if changes.is_empty() {
+            return case;
         }
+        let batch = changes.drain(..(retrier.jobs / tries).clamp(1, changes.len()));
+        let tried = batch.map(async |change| {
+            let fails = retrier.ever_fails(&change.apply(&case), tries).await;
+            fails.then_some(change)
+        });
+        let spare = join_all(tried).await.into_iter().flatten().collect_vec();
+        let simplest = (spare.iter()).fold(case.clone(), |case, change| change.apply(&case));
+        case = match &spare[..] {
+            [first, rest @ ..]
+                if spare.len() > 1 && !retrier.ever_fails(&simplest, TRIES).await =>
+            {
+                changes.extend(rest);
+                first.apply(&case)
+            }
+            _ => simplest,
+        };
     }
-    case
 }
 
 fn is_of_kv(feature: &Feature) -> bool {
@@ -126,7 +164,7 @@ impl Simplification {
             Simplification::NoFault(kind) => case.steps.retain(|step| step.begins() != Some(kind)),
             Simplification::NoSetting(name) => drop(case.options.settings.0.remove(name)),
             Simplification::NoFeature(feature) => {
-                features.remove(&feature);
+                features.retain(|it| *it != feature && !it.builds_on().contains(&feature));
                 case.set_features(&features);
             }
         }

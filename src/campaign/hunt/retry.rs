@@ -14,6 +14,16 @@ use crate::campaign::trial::trial;
 use crate::run::Test;
 use crate::store::hunt::Symptom;
 
+/// A case that can fail should pass no more often than this.
+const CHANCE_TO_PASS: f64 = 0.05;
+
+/// How many chances a case needs to be all but sure to fail, if it failed so often in so many runs.
+pub(super) fn chances_needed(failures: usize, runs: usize) -> usize {
+    // A small sample may flatter the case, so it counts as if one more run had passed.
+    let passes = 1.0 - failures as f64 / (runs + 1) as f64;
+    CHANCE_TO_PASS.log(passes).ceil() as usize
+}
+
 /// Where and how cases are run again.
 #[derive(Clone)]
 pub(super) struct Retrier<'a> {
@@ -82,5 +92,16 @@ impl Retrier<'_> {
         });
         let outcomes: Vec<_> = runs.buffer_unordered(self.jobs).collect().await;
         outcomes.contains(&true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_case_gets_more_chances_the_more_seldom_it_fails() {
+        let chances = [1, 2, 4, 8].map(|failures| chances_needed(failures, 8));
+        assert_eq!(chances, [26, 12, 6, 2]);
     }
 }

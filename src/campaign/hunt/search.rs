@@ -208,7 +208,7 @@ impl Search<'_> {
         Signature { symptom, .. }: Signature,
         case: Case,
     ) -> Signature {
-        let needs = case.ingredients();
+        let needs = case.needs();
         let audit_plans = (self.known_bugs).matching(case.workload(), &symptom, &needs, true);
         let signature = Signature {
             workload: case.workload().into(),

@@ -90,6 +90,17 @@ impl Feature {
             .filter(move |&feature| Some(feature) <= last)
     }
 
+    /// The features of which it is a special case, or without which it is never drawn.
+    pub fn builds_on(self) -> &'static [Feature] {
+        use Feature::*;
+        match self {
+            Nesting | BareComparisons => &[Transactions],
+            PastReadsInWrites => &[Transactions, PastReads],
+            CompactionWatches => &[Compaction, PastWatches],
+            _ => &[],
+        }
+    }
+
     /// What it does to etcd, if it is off unless it is asked for.
     pub fn known_harm(self) -> Option<&'static str> {
         match self {
