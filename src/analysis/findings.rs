@@ -9,7 +9,6 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::reason::reason;
-use crate::check::ViolationKind;
 use crate::store::hunt::{Entry, Header, Ingredients, Shrunk, Signature, Symptom};
 use crate::store::{PLAN, RESULTS, Results, read_json, read_stored};
 use crate::workload::{kv, register, watch};
@@ -20,6 +19,23 @@ pub const NO_RECOVERY: &str = "no-recovery";
 const CRASH: &str = "crash";
 /// A fatal line was cut at a length that its numbers shift, so only its beginning is compared.
 const FATAL_LINE_CHARS: usize = 160;
+
+/// Rules of which one bug breaks any, depending on what a client happens to see first.
+const ALIKE_RULES: [&[&str]; 4] = [
+    // A write is missed, and is called lost if the run lasts long enough to show that.
+    &["stale-read", "lost-write"],
+    // The store's replies fit no single sequence of revisions.
+    &[
+        "strict-serializable",
+        "revisions",
+        "failed-request",
+        "members-agree",
+    ],
+    // A watch misses an event, which may be its first.
+    &["reliable", "resumable"],
+    // A watch goes back, perhaps to an event that it has had.
+    &["ordered", "unique"],
+];
 
 /// The runs of a hunt that failed in one way.
 #[derive(Clone, Debug, Serialize)]
@@ -99,11 +115,10 @@ pub fn includes(workload: &str, other: &str) -> bool {
 }
 
 impl Symptom {
-    /// Whether two runs failed in the same way. A write that a read missed is called lost only if
-    /// the run went on for long enough to show that it never came back.
+    /// Whether two runs failed in the same way.
     pub fn is_like(&self, other: &Symptom) -> bool {
-        let missed = [ViolationKind::StaleRead, ViolationKind::LostWrite].map(ViolationKind::name);
-        self == other || missed.contains(&&*self.kind) && missed.contains(&&*other.kind)
+        let has_both = |rules: &&[&str]| [self, other].iter().all(|it| rules.contains(&&*it.kind));
+        self == other || ALIKE_RULES.iter().any(has_both)
     }
 }
 
@@ -164,7 +179,9 @@ pub(super) fn gather(violations: &[Entry], hunts: &[Header], folders: &[PathBuf]
             let width = *widths.entry(*it).or_insert_with(covered);
             (Reverse(width), it.needs.as_ref().map(Ingredients::len))
         });
-        let signature = best.cloned().unwrap_or_else(|| Signature::of(entry));
+        let alike = || (groups.keys()).find(|it| it.needs.is_none() && it.covers(entry));
+        let signature = best.or_else(alike).cloned();
+        let signature = signature.unwrap_or_else(|| Signature::of(entry));
         groups.entry(signature).or_default().push(entry.clone());
     }
     let finding = |(signature, entries): (Signature, Vec<Entry>)| {

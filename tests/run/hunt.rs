@@ -333,6 +333,8 @@ fn failures_are_one_finding_only_if_they_have_its_rule_and_all_that_it_needs() {
         ("watch", "revisions", ["kill", "progress"]),
         ("kv", "revisions", ["deletes", "pause"]),
         ("kv", "compaction", ["deletes", "kill"]),
+        ("kv", "members-agree", ["kill", "ranges"]),
+        ("watch", "failed-request", ["pause", "ranges"]),
     ];
     let lines = (0..).zip(failures).map(|(seed, (workload, kind, has))| {
         let mut run: serde_json::Value = run_line(seed, "invalid").parse().unwrap();
@@ -350,8 +352,8 @@ fn failures_are_one_finding_only_if_they_have_its_rule_and_all_that_it_needs() {
                 .collect_vec()
         ),
         json!([
-            ["revisions", ["kill"], 2],
-            ["revisions", null, 1],
+            ["revisions", ["kill"], 3],
+            ["revisions", null, 2],
             ["compaction", null, 1]
         ])
     );
