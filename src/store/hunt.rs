@@ -124,6 +124,9 @@ pub struct Shrunk {
     pub reproduced: usize,
     /// Out of how many.
     pub tries: usize,
+    /// How long shrinking and those runs took. Format 1 does not say.
+    #[serde(default)]
+    pub took_ms: Option<u64>,
     /// The command that runs it.
     pub command: String,
     /// The folder, within the hunt's, of a fresh run in which it failed. Format 1 does not say.

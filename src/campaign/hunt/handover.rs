@@ -68,6 +68,7 @@ impl Search<'_> {
         let Some(failure) = record.failures.get(&seed).cloned() else {
             return;
         };
+        let began = Instant::now();
         show(failure.case.steps.len());
         let (timed, given) = (retrier.until(retrier.stop.child_token()), &self.space.given);
         let mut signature = finding.signature.clone();
@@ -107,6 +108,7 @@ impl Search<'_> {
             steps_before: Some(failure.case.steps.len()),
             reproduced,
             tries,
+            took_ms: Some(began.elapsed().as_millis() as u64),
             command: command_line(["run".into()].into_iter().chain(arguments(&options))),
             folder: (reproduced > 0).then(|| name.into()),
         };

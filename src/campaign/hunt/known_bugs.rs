@@ -1,5 +1,7 @@
 //! Which of the bugs that `audit` has plans for a finding may be.
 
+use itertools::Itertools;
+
 use crate::analysis::findings::includes;
 use crate::fault::{self, parse_plan};
 use crate::plan::{BUILT_IN, Bug, Plan};
@@ -47,6 +49,7 @@ impl KnownBugs {
 
     /// The plans whose bugs break the same rule, and are within reach of these ingredients.
     /// If those `are_needed`, a bug that needs no fault does not match a finding that needs one.
+    /// A plan may force with a fault what a load gets by luck, so it matches if no other does.
     pub(super) fn matching(
         &self,
         workload: &str,
@@ -59,9 +62,10 @@ impl KnownBugs {
             includes(workload, known.workload)
                 && known.bug.shows_as(&symptom.kind)
                 && known.bug.features.iter().all(|it| ingredients.contains(it))
-                && (known.has_faults == has_faults || has_faults && !are_needed)
+                && (known.has_faults || !has_faults || !are_needed)
         };
         let plans = self.0.iter().filter(matches);
-        plans.map(|known| known.plan.into()).collect()
+        let closest = plans.min_set_by_key(|known| known.has_faults && !has_faults);
+        closest.iter().map(|known| known.plan.into()).collect()
     }
 }
