@@ -221,6 +221,19 @@ pub fn a_crash_point_fails_or_stalls_one_call() {
     assert!(writer.wait().unwrap().success());
 }
 
+/// One process of a node may be gone, and the power back, while another still waits in a call.
+pub fn a_call_that_waited_through_a_power_loss_takes_no_effect() {
+    let volume = Mounted::new();
+    run(volume.sh("save 1 old")).exits(0);
+    volume.cut_power(Loss::Whole);
+    let renamer = start(volume.sh("mv old new"));
+    await_waiting_calls(&volume, 1);
+    killpg(Pid::from_raw(renamer.id() as i32), Signal::SIGKILL).unwrap();
+    volume.restore_power();
+    renamer.wait_with_output().unwrap();
+    assert!(volume.path("old").exists() && !volume.path("new").exists());
+}
+
 pub fn the_calls_are_counted_by_pattern() {
     let volume = Mounted::new();
     run(volume.sh("mkdir wal; : > wal/00-0a.wal; : > wal/01-ff.wal; : > '[x] y'")).exits(0);

@@ -25,6 +25,7 @@ fn main() -> ExitCode {
         faults::errors_reach_only_the_chosen_calls,
         faults::a_crash_point_cuts_the_power_before_or_after_its_call,
         faults::a_crash_point_fails_or_stalls_one_call,
+        faults::a_call_that_waited_through_a_power_loss_takes_no_effect,
         faults::the_calls_are_counted_by_pattern,
         faults::sigkill_in_a_stall_leaves_nothing,
         faults::a_closed_device_is_explained,

@@ -103,6 +103,8 @@ struct Pending {
     stalled_until: Option<Instant>,
     /// The crash point that fires once the call has been carried out.
     afterwards: Option<Firing>,
+    /// Whether it was waiting when the power came back, and so belongs to the time before.
+    is_abandoned: bool,
 }
 
 /// How many calls the node has made that a fault could choose, and how many the faults reached.
@@ -204,6 +206,7 @@ impl Disk {
             sync_since: is_sync.then_some(now),
             stalled_until: None,
             afterwards: None,
+            is_abandoned: false,
         };
         if let Some((call, paths)) = described
             && caller != Caller::Own
@@ -258,6 +261,15 @@ impl State {
     /// How many calls are waiting.
     pub fn parked(&self) -> usize {
         self.parked.len()
+    }
+
+    /// Ends a power loss, and returns what it is to take.
+    pub fn end_outage(&mut self) -> Option<Loss> {
+        let loss = self.outage.take()?;
+        for pending in &mut self.parked {
+            pending.is_abandoned = pending.caller != Caller::Own;
+        }
+        Some(loss)
     }
 
     pub fn disarm(&mut self) {
@@ -332,6 +344,9 @@ impl State {
 
     /// Takes a call as far as it can go now, and parks it if that is not to its end.
     fn advance(&mut self, mut pending: Pending, now: Instant, is_dying: bool) {
+        if pending.is_abandoned {
+            return pending.work.answer(Some(ABANDONED));
+        }
         let cannot_wait = is_dying || self.is_closed;
         if self.outage.is_some() && pending.caller != Caller::Own {
             // A dying process waits for its mapped pages to be written back.

@@ -61,11 +61,12 @@ impl Volume {
         self.disk.lock().outage.is_none()
     }
 
-    /// Ends a power loss, if there is one. The processes that used the volume must be gone.
+    /// Ends a power loss, if there is one. The processes that used the volume must have been
+    /// killed, and the calls in which they still wait take no effect.
     /// Returns how many bytes were lost, in whole sectors.
     pub fn restore_power(&self) -> u64 {
         self.disk.change(|state| {
-            let mut tear = match state.outage.take() {
+            let mut tear = match state.end_outage() {
                 None => return 0,
                 Some(Loss::Whole) => None,
                 Some(Loss::Torn { seed }) => Some(ChaCha8Rng::seed_from_u64(seed)),
