@@ -149,7 +149,7 @@ async fn delay(lab: &mut Lab, link: Link, millis: u64) -> Result<()> {
 async fn fill(lab: &mut Lab) -> Result<()> {
     delay(lab, LINK, 1).await?;
     for node in lab.nodes() {
-        let file = fs::File::create(lab.node_dir(node).join("log"))?;
+        let file = fs::File::create(lab::node_dir(node).join("log"))?;
         nix::fcntl::posix_fallocate(&file, 0, 123_000_000)?;
     }
     println!("{}", wall_clock()?);
@@ -166,7 +166,7 @@ async fn etcd_starts(lab: &mut Lab) -> Result<()> {
         let before = cpu_ms()?;
         let mut etcd = tokio::process::Command::new(database("etcd-3.4.23"));
         etcd.env_clear()
-            .current_dir(lab.node_dir(node))
+            .current_dir(lab::node_dir(node))
             .stderr(Stdio::null());
         if !preallocates {
             lab::refuse_preallocation(&mut etcd);

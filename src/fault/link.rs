@@ -391,7 +391,7 @@ impl LinkInjector {
         };
         let states = traffic.into_iter().map(state_of).collect_vec();
         if !states.is_empty() {
-            testbed.lab.set_traffic(&states).await?;
+            testbed.lab.set_links(&states).await?;
         }
         Ok(!states.is_empty())
     }

@@ -1,6 +1,5 @@
 //! The lab as a whole: what its owner can ask of it.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -8,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::clock::{self, Clock};
 use super::config::{Config, Shaper};
 use super::handle::Handle;
-use super::host::{Host, Link, MAX_NODES, NodeId, Traffic};
+use super::host::{Host, MAX_NODES, NodeId, Traffic};
 use super::isolation::Isolation;
 use super::process::Spawner;
 use super::relay::RelayReport;
@@ -78,7 +77,7 @@ impl Lab {
         self.config.allows_volumes()?;
         let memory = doctor::available_megabytes().context("cannot read /proc/meminfo")?;
         let capacity = memory * 750_000 / self.network.nodes() as u64;
-        let mount = |node| Volume::mount(&self.node_dir(node), capacity).map(Arc::new);
+        let mount = |node| Volume::mount(&storage::node_dir(node), capacity).map(Arc::new);
         self.volumes = self.nodes().map(mount).collect::<Result<_>>()?;
         Ok(())
     }
@@ -102,20 +101,16 @@ impl Lab {
     /// Gives each listed link its new state, and proves with a probe that each change took effect.
     ///
     /// Nothing changes if a link or a state is invalid. If a link is listed twice, the last counts.
-    pub async fn set_links(&mut self, states: &[(Link, LinkState)]) -> Result<()> {
-        let whole: Vec<_> = states
-            .iter()
-            .map(|&(link, state)| (link.into(), state))
-            .collect();
-        self.set_traffic(&whole).await
-    }
-
-    /// Like [`Lab::set_links`], but a state may be for one port of a link.
     ///
-    /// A link and each of its ports keep their states apart, until each is set to the default. A
-    /// packet meets the faults of its ports and then those of its link, so delays add up.
-    pub async fn set_traffic(&mut self, states: &[(Traffic, LinkState)]) -> Result<()> {
-        self.links.set(states).await
+    /// A state is for a whole [`Link`](super::Link), or for the [`Traffic`] of one of its ports.
+    /// These keep their states apart, until each is set to the default. A packet meets the faults
+    /// of its ports and then those of its link, so delays add up.
+    pub async fn set_links(
+        &mut self,
+        states: &[(impl Into<Traffic> + Copy, LinkState)],
+    ) -> Result<()> {
+        let states = states.iter().map(|&(link, state)| (link.into(), state));
+        self.links.set(&Vec::from_iter(states)).await
     }
 
     /// Resets the TCP connections that use these links or ports, whichever end opened them and
@@ -133,21 +128,6 @@ impl Lab {
     /// What the relay has done so far.
     pub fn relay_report(&self) -> RelayReport {
         self.links.report()
-    }
-
-    /// The node's own folder, empty at first. The node can read what the caller writes there.
-    pub fn node_dir(&self, node: NodeId) -> PathBuf {
-        storage::node_dir(node)
-    }
-
-    /// Writes a file in the node's folder that belongs to the nodes' user, in place of any there.
-    pub fn write_node_file(
-        &self,
-        node: NodeId,
-        name: &str,
-        content: impl AsRef<[u8]>,
-    ) -> Result<()> {
-        self.spawner().write_node_file(node, name, content)
     }
 
     /// Why this machine, and not the database, may be to blame for a node's death.

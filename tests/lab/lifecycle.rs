@@ -35,7 +35,7 @@ pub fn busy_lab() {
             ];
             lab.set_links(&faults).await.unwrap();
             for node in lab.nodes() {
-                fs::write(lab.node_dir(node).join("data"), "data").unwrap();
+                fs::write(lab::node_dir(node).join("data"), "data").unwrap();
                 // Each process has our standard output, so its end shows that all have gone.
                 let mut command = sh("setsid sleep 1000 & exec sleep 1000");
                 command.stdout(Stdio::inherit());
@@ -344,7 +344,7 @@ pub fn a_full_disk_is_noticed() {
         },
         async |lab| {
             assert_eq!(lab.exhausted(false), None);
-            fs::write(lab.node_dir(NodeId::new(0)).join("log"), vec![0; 20 << 20]).unwrap();
+            fs::write(lab::node_dir(NodeId::new(0)).join("log"), vec![0; 20 << 20]).unwrap();
             let reason = lab.exhausted(false).unwrap();
             assert!(reason.contains("is full"), "{reason}");
         },

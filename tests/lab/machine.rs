@@ -57,7 +57,7 @@ pub fn preallocation_can_be_refused() {
             "fallocate -l 8M $0 || truncate -s 8M $0; fallocate -p -l 4K $0 && stat -c %b $0";
         for refused in [false, true] {
             let mut command = sh(script);
-            command.arg(lab.node_dir(NodeId::new(0)).join(refused.to_string()));
+            command.arg(lab::node_dir(NodeId::new(0)).join(refused.to_string()));
             if refused {
                 lab::refuse_preallocation(&mut command);
             }

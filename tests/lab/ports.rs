@@ -38,7 +38,7 @@ impl Pair {
 
 async fn set_port(lab: &mut Lab, port: u16, state: LinkState) {
     let traffic = Traffic::on_port(link(1, 2), port);
-    lab.set_traffic(&[(traffic, state)]).await.unwrap();
+    lab.set_links(&[(traffic, state)]).await.unwrap();
 }
 
 pub fn a_fault_on_one_port_spares_the_others(shaper: Shaper) {
@@ -95,7 +95,7 @@ pub fn a_fault_on_one_port_spares_the_others(shaper: Shaper) {
         cut.1.read_exact(&mut [0]).unwrap();
 
         let nowhere = (Traffic::on_port(link(1, 2), 0), state!(cut: true));
-        assert!(lab.set_traffic(&[nowhere]).await.is_err());
+        assert!(lab.set_links(&[nowhere]).await.is_err());
     });
 }
 

@@ -39,7 +39,7 @@ async fn assert_still(still: &[PathBuf], running: &[PathBuf]) {
 
 pub fn signals_reach_every_descendant_and_no_other_program() {
     in_lab(config(1), async |lab| {
-        let folder = lab.node_dir(N1);
+        let folder = lab::node_dir(N1);
         let start = |script: &str| {
             let mut command = sh(script);
             command.current_dir(&folder).env("TICK", TICK);
@@ -98,7 +98,7 @@ pub fn run_on_node() {
 
 pub fn a_hosts_handle_reaches_programs_that_entered_it() {
     in_lab(config(2), async |lab| {
-        let file = |name| lab.node_dir(N1).join(name);
+        let file = |name| lab::node_dir(N1).join(name);
         for (host, name) in [(n(1), "spawned"), (n(2), "n2"), (Host::Clients, "adapter")] {
             let mut command = sh(TICK);
             command.arg(file(name));
@@ -148,7 +148,7 @@ pub fn nodes_are_unprivileged_and_files_are_the_invokers() {
         let result = tempfile::NamedTempFile::new().unwrap();
         assert_eq!(result.path().metadata().unwrap().uid(), invoker);
 
-        let folder = lab.node_dir(N1);
+        let folder = lab::node_dir(N1);
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
         fs::write(folder.join("config"), "setting").unwrap();
         let script = format!(
@@ -158,12 +158,12 @@ pub fn nodes_are_unprivileged_and_files_are_the_invokers() {
         assert_eq!(run_on(lab, n(1), sh(&script)).await, "setting");
 
         symlink(result.path(), folder.join("own")).unwrap();
-        lab.write_node_file(N1, "own", "first ").unwrap();
+        lab.spawner().write_node_file(N1, "own", "first ").unwrap();
         let script = format!("cd {} && echo second >>own && cat own", folder.display());
         assert_eq!(run_on(lab, n(1), sh(&script)).await, "first second");
         assert_eq!(folder.join("own").metadata().unwrap().uid(), node_user);
         assert_eq!(fs::read(result.path()).unwrap(), b"");
-        assert!(lab.write_node_file(N1, "../n2/own", "").is_err());
+        assert!(lab.spawner().write_node_file(N1, "../n2/own", "").is_err());
 
         for host in [n(2), Host::Clients] {
             assert_eq!(run_on(lab, host, sh("id -u")).await, node_user.to_string());
@@ -235,7 +235,7 @@ pub fn programs_in_closed_folders_run() {
                 command.arg("hello");
                 assert_eq!(run_on(lab, n(1), command).await, expected);
             }
-            let script = format!("touch {}/data", lab.node_dir(N1).display());
+            let script = format!("touch {}/data", lab::node_dir(N1).display());
             run_on(lab, n(1), sh(&script)).await;
             assert!(
                 home.join("secret").exists(),
