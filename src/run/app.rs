@@ -22,6 +22,7 @@ use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
 use super::recorder::{Recorder, event};
+use super::tally::Tally;
 use crate::check::Verdict;
 use crate::history::{Event, EventType, Process, clip};
 use crate::lab::{NodeId, Spawner};
@@ -36,6 +37,7 @@ pub(super) struct Application {
     recorder: Rc<Recorder>,
     next_process: Cell<u64>,
     pub(super) completions: Cell<u64>,
+    pub(super) tally: Tally,
     /// The host that last claimed each role.
     claims: RefCell<BTreeMap<String, NodeId>>,
     /// The first line that broke the protocol, after which the history cannot be trusted.
@@ -81,6 +83,7 @@ impl Application {
             recorder,
             next_process: Cell::new(0),
             completions: Cell::new(0),
+            tally: Tally::default(),
             claims: RefCell::default(),
             mistake: RefCell::default(),
             readers,
@@ -246,6 +249,9 @@ impl Reader {
                     "the open operation is `{}`",
                     open.f
                 );
+                let cause = line.error.as_deref().unwrap_or("it gave no cause");
+                let failure = (kind != EventType::Ok).then_some(cause);
+                application.tally.note(&open.f, failure);
                 application.recorder.record_app(Event {
                     kind,
                     value: line.value.unwrap_or(open.value),

@@ -29,6 +29,12 @@ impl StepExecutor {
         Ok(())
     }
 
+    /// A doubt for each kind of operation that the application tried and never saw succeed.
+    pub(super) fn doubts_of_app(&self) -> Vec<String> {
+        let application = self.database.iter().flat_map(|it| &it.application);
+        application.flat_map(|it| it.tally.doubts()).collect()
+    }
+
     /// Adds what only the running cluster could tell.
     pub(super) fn amend(&self, manifest: &mut Manifest, ending: &mut Ending) {
         let Some(database) = &self.database else {

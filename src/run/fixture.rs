@@ -128,6 +128,7 @@ impl Fixture {
         let healed = executor.heal(&at_once).await;
         if executor.database.is_some() && status.is_some() {
             executor.finish_app(&mut ending).await?;
+            ending.doubts.extend(executor.doubts_of_app());
         }
         if let Some(database) = &mut executor.database {
             database.requests.stop().await;

@@ -85,7 +85,9 @@ impl Phases<'_> {
             self.ending.doubts.extend(missing);
         }
         if !self.stop.is_cancelled() {
-            if !has_app {
+            if has_app {
+                self.ending.doubts.extend(self.executor.doubts_of_app());
+            } else {
                 self.doubt_load(&asked)?;
             }
             self.doubt_faults(schedule);
@@ -97,9 +99,7 @@ impl Phases<'_> {
     fn doubt_load(&mut self, asked: &BTreeSet<NodeId>) -> Result<()> {
         let sessions = self.executor.database()?.sessions.clone();
         let (doubts, applied) = (&mut self.ending.doubts, &self.executor.applied);
-        for (f, first) in sessions.never_succeeded() {
-            doubts.push(format!("no {f} ever succeeded (the first: {first})"));
-        }
+        doubts.extend(sessions.tally.doubts());
         if !applied.is_empty() && !sessions.tried_a_change() {
             doubts.push("nothing was written, so no fault could have made a read wrong".into());
         }

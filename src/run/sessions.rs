@@ -1,13 +1,14 @@
 //! Operations as the history sees them: invoked, sent once, and ended as ok, fail or info.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::recorder::{Recorder, event};
+use super::tally::Tally;
 use crate::history::{Event, EventType, Process};
 use crate::lab::NodeId;
 use crate::system::{Call, Client};
@@ -19,8 +20,7 @@ pub(super) struct Sessions {
     recorder: Rc<Recorder>,
     connect: Box<dyn Fn() -> Box<dyn Client>>,
     next_process: Cell<u64>,
-    /// For each function that was tried: its first failure, until one succeeds.
-    first_failures: RefCell<BTreeMap<&'static str, Option<Failure>>>,
+    pub(super) tally: Tally,
     tried_a_change: Cell<bool>,
     asked: RefCell<BTreeSet<NodeId>>,
 }
@@ -52,7 +52,7 @@ impl Sessions {
             recorder,
             connect,
             next_process: Cell::new(0),
-            first_failures: RefCell::default(),
+            tally: Tally::default(),
             tried_a_change: Cell::new(false),
             asked: RefCell::default(),
         }
@@ -65,15 +65,6 @@ impl Sessions {
             client: (self.connect)(),
             process: self.new_process(),
         }
-    }
-
-    /// The functions that were tried and never succeeded, each with its first failure.
-    pub(super) fn never_succeeded(&self) -> Vec<(&'static str, Failure)> {
-        let tried = self.first_failures.borrow();
-        tried
-            .iter()
-            .filter_map(|(f, failure)| Some((*f, failure.clone()?)))
-            .collect()
     }
 
     pub(super) fn tried_a_change(&self) -> bool {
@@ -148,11 +139,7 @@ impl Sessions {
             .record(completion, cause.and_then(|cause| cause.kind));
 
         if !session.generator.is_incidental(operation) {
-            let mut first_failures = self.first_failures.borrow_mut();
-            first_failures
-                .entry(operation.f)
-                .or_insert_with(|| failure.cloned())
-                .take_if(|_| success.is_some());
+            self.tally.note(operation.f, failure);
         }
         if kind == EventType::Info {
             // That operation stays open for ever, and a process has only one at a time.

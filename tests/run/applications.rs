@@ -59,6 +59,24 @@ fn the_exit_code_of_the_users_check_counts() {
 }
 
 #[test]
+fn an_application_whose_changes_never_succeed_has_not_been_tested() {
+    let keys = |outcome: &str, read: &str| {
+        let script = format!(
+            r#"echo '{{"type":"invoke","f":"write","value":1}}'; read go
+            echo '{{"type":"{outcome}"}}'
+            echo '{{"type":"invoke","f":"read"}}'; read go
+            echo '{{"type":"ok","value":{read}}}'"#
+        );
+        format!("model = 'register'\ncommand = ['true']\nfinal = ['sh', '-c', '''{script} ''']")
+    };
+    let run = "run --system a.toml --faults none --time 10ms";
+    beside_etcd(&keys("ok", "1"), run).exits(0);
+    beside_etcd(&keys("fail", "null"), run)
+        .exits(2)
+        .says("no write ever succeeded");
+}
+
+#[test]
 fn lines_that_cannot_be_trusted_give_no_verdict() {
     // Without the wait, this read of what nobody added would be a violation.
     let lines = r#"{"type":"invoke","f":"read"}\n{"type":"ok","value":[1]}\n"#;
