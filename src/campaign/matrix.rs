@@ -104,7 +104,8 @@ impl Matrix {
         let mut runs = iproduct!(&tiers, &faults)
             .map(|(tier, fault)| plan(*tier, fault, given, false))
             .collect_vec();
-        let lost_writes_tested = facts.workloads.contains(&set::NAME);
+        // An application takes the place of any workload.
+        let lost_writes_tested = facts.workloads.contains(&set::NAME) && subject.app.is_none();
         if lost_writes_tested && workload.name != set::NAME {
             let of_set = Spec {
                 workload: Some(set::NAME.into()),
