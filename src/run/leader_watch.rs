@@ -211,9 +211,14 @@ impl Views {
     }
 
     fn follows(&self, node: NodeId, leader: NodeId) -> bool {
-        let answers = self.nodes[node.index()].status.is_some();
-        self.named_by(node)
-            .map_or(answers && !self.followers_tell, |named| named == leader)
+        let status = |node: NodeId| self.nodes[node.index()].status.as_ref();
+        let term = |node| status(node)?.term;
+        // A term has one leader. etcd's v2 statistics may still name the one before, until a write.
+        let shares_term = term(node).is_some() && term(node) == term(leader);
+        match self.named_by(node) {
+            Some(named) => named == leader || named != node && shares_term,
+            None => status(node).is_some() && !self.followers_tell,
+        }
     }
 
     fn update(&mut self, node: NodeId, status: Option<Status>) {
@@ -246,5 +251,36 @@ impl Views {
             leader,
             term,
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each node names a leader, by its index, and tells a term.
+    fn unanimous(beliefs: [(usize, Option<u64>); 3]) -> Option<NodeId> {
+        let mut views = Views {
+            nodes: beliefs.map(|_| View::default()).into(),
+            members: (0..3).map(NodeId::new).collect(),
+            followers_tell: true,
+            last_leader: None,
+            recorder: None,
+        };
+        for (node, (leader, term)) in beliefs.into_iter().enumerate() {
+            let (id, leader) = (node.to_string(), Some(leader.to_string()));
+            views.update(NodeId::new(node), Some(Status { id, leader, term }));
+        }
+        views.unanimous()
+    }
+
+    #[test]
+    fn a_follower_that_names_an_old_leader_follows_the_one_of_its_term() {
+        let (old, new) = (Some(2), Some(3));
+        let first = Some(NodeId::new(0));
+        assert_eq!(unanimous([(0, new), (0, new), (1, new)]), first);
+        assert_eq!(unanimous([(0, new), (0, new), (1, old)]), None);
+        assert_eq!(unanimous([(0, None), (0, None), (1, None)]), None);
+        assert_eq!(unanimous([(0, new), (0, new), (2, new)]), None);
     }
 }
