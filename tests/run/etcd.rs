@@ -216,9 +216,22 @@ fn a_seed_fixes_the_choices() {
 #[test]
 fn min_index_restores_sequential_consistency_but_not_linearizability() {
     let place = Place::new();
-    place.write("p", "delay 100ms --to follower\nsleep 3s");
+    // A node that is cut off stays behind whoever leads, and the load lasts for a number of
+    // writes, however slow the machine is.
+    let plan = "\
+        load off
+        let behind,ahead = followers
+        partition behind
+        wait write ahead
+        read behind
+        load on
+        repeat 30
+          write ahead
+          sleep 50ms
+        end";
+    place.write("p", plan);
     let args = format!(
-        "run {} --plan p --reads stale --route random --clients 20 --mix 4:1:0 --json",
+        "run {} --plan p --reads stale --route random --clients 20 --mix 4:1:0 --seed 1 --json",
         small_etcd()
     );
     let hopping = place.netsplit(&args).exits(1).json();
