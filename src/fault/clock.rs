@@ -17,7 +17,7 @@ use crate::lab::{Lab, NodeId};
 use crate::plan::{
     End, Ending, Fault, Kind, Parameters, Scope, Target, Words, format_duration, positive_duration,
 };
-use crate::system::{SERVER, System};
+use crate::system::System;
 
 /// A step of the wall clock, or a rate for all clocks.
 pub const CLOCK: Kind = Kind {
@@ -124,7 +124,7 @@ impl Family for ClockFaults {
     }
 }
 
-/// The process family resumes and describes frozen nodes.
+/// The process family resumes and describes frozen nodes, and the cluster then restarts their clocks.
 #[derive(Default)]
 struct ClockInjector {
     skews: InForce,
@@ -137,12 +137,6 @@ fn clock_of(lab: &Lab, node: NodeId) -> Result<&Clock> {
         let what = "clocks of their own";
         Unprepared::new(what, clock::require_machine()).into()
     })
-}
-
-fn frozen(testbed: &Testbed<'_>) -> Vec<NodeId> {
-    let stopped = testbed.cluster.iter().flat_map(|cluster| cluster.stopped());
-    let frozen = stopped.filter(|&(_, kind)| kind == FREEZE);
-    frozen.map(|(node, _)| node).collect()
 }
 
 #[async_trait(?Send)]
@@ -164,9 +158,13 @@ impl Injector for ClockInjector {
         if nodes.is_empty() {
             return Ok(false);
         }
+        let cluster = testbed.cluster()?;
+        let stopped: Vec<_> = cluster.stopped().map(|(node, _)| node).collect();
         if fault.kind == FREEZE {
-            let has_paused = testbed.cluster()?.pause(&nodes, FREEZE).await?;
-            for node in frozen(testbed) {
+            nodes.retain(|node| !stopped.contains(node));
+            let has_paused = cluster.pause(&nodes, FREEZE).await?;
+            nodes.retain(|&node| cluster.is_paused(node));
+            for node in nodes {
                 clock_of(testbed.lab, node)?.set_frozen(true)?;
             }
             return Ok(has_paused);
@@ -180,8 +178,6 @@ impl Injector for ClockInjector {
                 Skew::Rate(rate) => clock.set_rate(rate)?,
             }
         }
-        let cluster = testbed.cluster()?;
-        let stopped: Vec<_> = cluster.stopped().map(|(node, _)| node).collect();
         for &node in nodes.iter().filter(|node| !stopped.contains(node)) {
             clock_of(testbed.lab, node)?.await_reading().await;
         }
@@ -195,12 +191,6 @@ impl Injector for ClockInjector {
 
     async fn end(&mut self, end: &End, testbed: &mut Testbed<'_>) -> Result<bool> {
         let nodes = end.nodes(testbed.nodes());
-        // A node has one clock, which stands still for as long as its server does.
-        if end.ends(FREEZE) && end.process.as_deref().is_none_or(|name| name == SERVER) {
-            for node in frozen(testbed).into_iter().filter(|it| nodes.contains(it)) {
-                clock_of(testbed.lab, node)?.set_frozen(false)?;
-            }
-        }
         let healed = self.skews.remove(&nodes, |_| end.ends(CLOCK));
         for &node in &healed {
             clock_of(testbed.lab, node)?.heal()?;

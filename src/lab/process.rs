@@ -59,15 +59,18 @@ impl Spawner {
     /// Starts a program on a host, without privileges and in a session of its own.
     pub fn spawn(&self, host: Host, mut command: Command) -> Result<Process> {
         if let Host::Node(node) = host
-            && let Some(clock) = self.clocks.get(node.index())
+            && let Some(clock) = self.clock(node)
         {
-            // The node may have been killed while it was frozen.
-            clock.set_frozen(false)?;
             clock.attach(command.as_std_mut());
         }
         let name = Path::new(command.as_std().get_program()).to_owned();
         spawn(host, self.network.namespace(host)?, self.account, command)
             .with_context(|| format!("cannot start {}", name.display()))
+    }
+
+    /// The clocks that a node's programs get, if it has its own.
+    pub fn clock(&self, node: NodeId) -> Option<&Clock> {
+        self.clocks.get(node.index())
     }
 
     /// Acts on all the processes of a host, now and later: those that were spawned there and

@@ -176,6 +176,7 @@ impl Cluster {
         let handles = self.handles(chosen, wanted)?;
         let changed = self.mark(chosen, wanted, State::Running);
         for (node, handle) in handles {
+            self.end_freeze(node)?;
             let resumed = set_paused(&handle, false).await;
             resumed.with_context(|| format!("cannot resume {node}"))?;
         }
@@ -236,6 +237,7 @@ impl Cluster {
     fn start_where(&mut self, chosen: Selection<'_>, wanted: fn(State) -> bool) -> Result<bool> {
         let places = self.select(chosen, wanted);
         for &(node, at) in &places {
+            self.end_freeze(node)?;
             let server = self.server(node)?;
             let host = &mut self.hosts[node.index()];
             // A server may rewrite its configuration, and then a restart must find that.
@@ -255,6 +257,14 @@ impl Cluster {
                 .with_context(|| format!("cannot start {node}"))?;
         }
         Ok(!places.is_empty())
+    }
+
+    /// A host has one clock, which may stand still only for as long as its first process is paused.
+    fn end_freeze(&self, node: NodeId) -> Result<()> {
+        match self.spawner.clock(node) {
+            Some(clock) if clock.is_frozen() && !self.is_paused(node) => clock.set_frozen(false),
+            _ => Ok(()),
+        }
     }
 
     /// The host and position of each chosen process whose state is wanted.

@@ -302,7 +302,14 @@ fn resuming_a_companion_leaves_the_clock_of_a_frozen_server_standing() {
         netsplit do freeze n1
         netsplit do resume n1 --process teller
         [ "$(now)" = "$(now)" ]
+        netsplit do kill n1 --process teller
+        netsplit do restart
+        [ "$(now)" = "$(now)" ]
         netsplit do resume n1 --process server
+        [ "$(now)" != "$(now)" ]
+        netsplit do freeze n1
+        netsplit do kill n1 --process server
+        netsplit do resume
         [ "$(now)" != "$(now)" ]"#,
     );
     for pipe in ["ask", "tell"] {

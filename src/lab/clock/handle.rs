@@ -19,7 +19,7 @@ pub const MIN_RATE: f64 = 0.01;
 pub const MAX_RATE: f64 = 100.0;
 
 /// How far the wall clock may be from the real one: ten years.
-pub const MAX_OFFSET: Duration = Duration::from_secs(3653 * 24 * 3600);
+const MAX_OFFSET: Duration = Duration::from_secs(3653 * 24 * 3600);
 
 /// How long an idle node is given to look at its clock.
 const IDLE: Duration = Duration::from_millis(250);
@@ -102,7 +102,7 @@ impl Clock {
     }
 
     /// How far the wall clock is ahead of the real one.
-    pub fn wall_offset(&self) -> SignedDuration {
+    fn wall_offset(&self) -> SignedDuration {
         let wall = self.page.conversion(libc::CLOCK_REALTIME);
         SignedDuration::from_nanos(wall.map_or(0, |(wall, real)| wall.node_time(real) - real))
     }
@@ -128,6 +128,11 @@ impl Clock {
     /// Stops or restarts the monotonic clocks. The wall clock runs on.
     pub fn set_frozen(&self, is_frozen: bool) -> Result<()> {
         self.change(|pace| pace.is_frozen = is_frozen, |_| ())
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        let pace = self.pace.lock().unwrap_or_else(PoisonError::into_inner);
+        pace.is_frozen
     }
 
     /// Restores the true rate and the real wall clock. A monotonic clock cannot go back, so it

@@ -12,6 +12,4 @@ mod page;
 #[cfg_attr(not(target_arch = "x86_64"), path = "unsupported.rs")]
 mod tracer;
 
-pub use handle::{
-    Clock, MAX_OFFSET, MAX_RATE, MIN_RATE, require_machine, require_program, try_out,
-};
+pub use handle::{Clock, MAX_RATE, MIN_RATE, require_machine, require_program, try_out};
