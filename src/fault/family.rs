@@ -53,6 +53,17 @@ pub trait Family: Sync {
         false
     }
 
+    /// Whether a fault of this kind, which is over at once, restarts its nodes. They then count as
+    /// stopped until they serve again.
+    fn restarts_nodes(&self, _kind: Kind) -> bool {
+        false
+    }
+
+    /// Whether a node may exit at any time while this kind is in force, and then need a `restart`.
+    fn may_leave_nodes_down(&self, _kind: Kind) -> bool {
+        false
+    }
+
     /// What carries out its faults in one lab.
     fn injector(&self) -> Box<dyn Injector>;
 }
@@ -83,6 +94,16 @@ pub trait Injector {
     /// Adds its faults in force to what the history records.
     fn describe(&self, testbed: &Testbed<'_>, state: &mut FaultState);
 
+    /// Its faults that are waiting for a node to do something, each as a step.
+    fn armed(&self) -> Vec<Fault> {
+        Vec::new()
+    }
+
+    /// The kinds that were seen to reach a node, even if only after their steps had returned.
+    fn late_hits(&self) -> Vec<(Kind, NodeId)> {
+        Vec::new()
+    }
+
     /// At the end, the kinds that were begun but never reached a node, each with the reason.
     fn misses(&self) -> Vec<(Kind, &'static str)> {
         Vec::new()
@@ -102,8 +123,15 @@ pub struct LateEffect {
     pub is_exit: bool,
 }
 
-/// Records a late effect at once.
-pub type Reporter = Rc<dyn Fn(LateEffect)>;
+/// The history, as a fault with late effects sees it.
+pub trait Reporter {
+    /// Records a late effect at once.
+    fn report(&self, effect: LateEffect);
+
+    /// Has `look` called before each event of an operation is recorded. It should report the
+    /// effects so far, so that none is recorded after a reply that it caused.
+    fn before_operations(&self, look: Box<dyn Fn()>);
+}
 
 /// What faults act on.
 pub struct Testbed<'a> {
@@ -114,7 +142,7 @@ pub struct Testbed<'a> {
     /// How long the step may wait for the cluster.
     pub patience: &'a Patience,
     /// Where late effects go.
-    pub report: &'a Reporter,
+    pub report: Rc<dyn Reporter>,
 }
 
 /// The bounds on a step that needs the cluster's consent.

@@ -10,7 +10,7 @@ use crate::plan::{Fault, Scope};
 pub(super) struct InForce(Vec<(Fault, BTreeSet<NodeId>)>);
 
 /// A fault's step, as if it had named only these nodes.
-pub(super) fn step_on(fault: &Fault, nodes: impl IntoIterator<Item = NodeId>) -> String {
+fn step_on(fault: &Fault, nodes: impl IntoIterator<Item = NodeId>) -> String {
     let mut fault = fault.clone();
     fault.scope = Scope::Nodes(nodes.into_iter().collect());
     fault.to_string()

@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::families::{FAMILIES, position};
 use super::family::{Injector, Testbed};
 use crate::history::FaultState;
+use crate::lab::NodeId;
 use crate::plan::{End, Fault, Kind};
 
 /// The faults in force in one lab.
@@ -20,6 +21,16 @@ impl Injectors {
     /// Tells every family that the cluster has come up.
     pub fn start(&mut self, testbed: &mut Testbed<'_>) -> Result<()> {
         (self.0.iter_mut()).try_for_each(|injector| injector.start(testbed))
+    }
+
+    /// The faults that are waiting for a node to do something.
+    pub fn armed(&self) -> Vec<Fault> {
+        self.0.iter().flat_map(|it| it.armed()).collect()
+    }
+
+    /// The kinds that were seen to reach a node, even if only after their steps had returned.
+    pub fn late_hits(&self) -> Vec<(Kind, NodeId)> {
+        self.0.iter().flat_map(|it| it.late_hits()).collect()
     }
 
     /// The kinds that were begun but never reached a node, each with the reason.

@@ -6,7 +6,7 @@
 //! it is no member. And only one node at a time is on its way in or out, since two empty nodes at
 //! old addresses could give their votes to a member that has missed both changes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -109,6 +109,10 @@ impl Family for MemberFaults {
         true
     }
 
+    fn restarts_nodes(&self, kind: Kind) -> bool {
+        kind == UPGRADE
+    }
+
     fn injector(&self) -> Box<dyn Injector> {
         Box::<MemberInjector>::default()
     }
@@ -129,6 +133,8 @@ enum Stage {
 #[derive(Default)]
 struct MemberInjector {
     stages: BTreeMap<NodeId, Stage>,
+    /// The nodes whose removal has been confirmed at some time, perhaps only at their `rejoin`.
+    confirmed: BTreeSet<NodeId>,
     /// Why the last request failed.
     obstacle: Option<Failure>,
 }
@@ -173,6 +179,10 @@ impl Injector for MemberInjector {
                 .removed
                 .extend((*stage != Stage::Leaving).then(|| node.to_string()));
         }
+    }
+
+    fn late_hits(&self) -> Vec<(Kind, NodeId)> {
+        self.confirmed.iter().map(|&node| (MEMBER, node)).collect()
     }
 }
 
@@ -235,6 +245,7 @@ impl MemberInjector {
                 .await;
         }
         self.stages.insert(node, Stage::Removed);
+        self.confirmed.insert(node);
         Ok(())
     }
 

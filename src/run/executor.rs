@@ -1,6 +1,5 @@
 //! Carrying out steps on a lab.
 
-use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Write;
@@ -16,11 +15,9 @@ use super::database::Database;
 use super::recorder::Recorder;
 use super::requests::Answer;
 use super::test::{Subject, Test};
-use crate::fault::member::{MEMBER, UPGRADE};
 use crate::fault::process::KILL;
 use crate::fault::{
-    ClusterShape, Injectors, LateEffect, Missed, NoDatabase, Patience, Reporter, Testbed,
-    Unprepared, allows, family,
+    ClusterShape, Injectors, Missed, NoDatabase, Patience, Testbed, Unprepared, allows, family,
 };
 use crate::history::FaultState;
 use crate::lab::{Lab, NodeId};
@@ -47,9 +44,6 @@ pub struct StepExecutor {
     pub(super) spec: Spec,
     shape: ClusterShape,
     pub(super) injectors: Injectors,
-    report: Reporter,
-    /// The late effects that are not yet counted in `applied`.
-    late: Rc<RefCell<Vec<LateEffect>>>,
     pub(super) roles: Roles,
     /// That of the step that is being carried out.
     patience: Patience,
@@ -85,15 +79,7 @@ impl StepExecutor {
         let shape = test.shape(subject.as_ref().map(|subject| &*subject.system));
         let database =
             subject.map(|subject| Database::new(&lab, test, subject, folder, recorder.clone()));
-        let late = Rc::<RefCell<Vec<LateEffect>>>::default();
-        let (history, effects) = (recorder.clone(), late.clone());
-        let report = Rc::new(move |effect| {
-            history.record_late(&effect);
-            effects.borrow_mut().push(effect);
-        });
         Ok(StepExecutor {
-            report,
-            late,
             database: database.transpose()?,
             lab,
             recorder,
@@ -235,18 +221,13 @@ impl StepExecutor {
                 injectors
                     .clean_up(&mut testbed)
                     .map_err(StepError::Failed)?;
-                for LateEffect { kind, node, .. } in self.late.take() {
-                    self.applied
-                        .extend(Some(kind).filter(|kind| !self.applied.contains(kind)));
-                    self.faulted.insert(node);
-                }
             }
             self.end(&End::all(ending), stop).await?;
         }
         Ok(())
     }
 
-    /// A count that grows with each step that begins or ends a fault to some effect.
+    /// A count that grows with each step that begins, arms or ends a fault to some effect.
     pub fn changes(&self) -> usize {
         self.changes
     }
@@ -255,32 +236,6 @@ impl StepExecutor {
     pub fn faults(&mut self) -> FaultState {
         let (injectors, testbed) = self.injectors();
         injectors.describe(&testbed)
-    }
-
-    /// The leader, the members and the faults in force, each on a line.
-    pub fn status(&mut self) -> String {
-        let listed = |items: Vec<String>, separator| match items.is_empty() {
-            true => "none".into(),
-            false => items.join(separator),
-        };
-        let mut lines = Vec::new();
-        if let Some(database) = &self.database {
-            let leader = database.leaders.as_ref().map(|leaders| leaders.claimant());
-            lines.push(match leader {
-                Some(Some(leader)) => format!("leader: {leader}"),
-                Some(None) => "leader: none".into(),
-                None => "leader: unknown".into(),
-            });
-            let members = database
-                .cluster
-                .members()
-                .iter()
-                .map(NodeId::to_string)
-                .collect();
-            lines.push(format!("members: {}", listed(members, ",")));
-        }
-        lines.push(format!("faults: {}", listed(self.faults().active, "; ")));
-        lines.join("\n")
     }
 
     /// Counts the processes that have crashed as killed, so that `restart` brings them back.
@@ -305,11 +260,8 @@ impl StepExecutor {
         if !self.change(&step, stop, apply).await? {
             return Ok(());
         }
-        self.applied
-            .extend(Some(fault.kind).filter(|kind| !self.applied.contains(kind)));
         // Under a fault that treats all nodes alike, any of them stands for the rest.
-        self.faulted
-            .extend(aimed.iter().filter(|_| aimed.len() < nodes));
+        self.count(fault.kind, if aimed.len() < nodes { &aimed } else { &[] });
         if fault.kind.ended_by.is_some() {
             return Ok(());
         }
@@ -335,12 +287,16 @@ impl StepExecutor {
         let apply = async |injectors: &mut Injectors, testbed: &mut Testbed<'_>| {
             injectors.end(end, testbed).await
         };
-        let changed = self.change(&Step::End(end.clone()), stop, apply).await?;
-        // A removal that was not confirmed at its own step has been by the time that the node is back.
-        if changed && end.ends(MEMBER) && !self.applied.contains(&MEMBER) {
-            self.applied.push(MEMBER);
+        let step = Step::End(end.clone());
+        self.change(&step, stop, apply).await.map(drop)
+    }
+
+    /// Notes that a kind of fault took effect, and which nodes it singled out.
+    fn count(&mut self, kind: Kind, nodes: &[NodeId]) {
+        if !self.applied.contains(&kind) {
+            self.applied.push(kind);
         }
-        Ok(())
+        self.faulted.extend(nodes);
     }
 
     fn injectors(&mut self) -> (&mut Injectors, Testbed<'_>) {
@@ -351,7 +307,7 @@ impl StepExecutor {
                 lab: &mut self.lab,
                 cluster,
                 patience: &self.patience,
-                report: &self.report,
+                report: self.recorder.clone(),
             },
         )
     }
@@ -363,7 +319,7 @@ impl StepExecutor {
         stop: &CancellationToken,
         apply: impl AsyncFnOnce(&mut Injectors, &mut Testbed<'_>) -> Result<bool>,
     ) -> Result<bool, StepError> {
-        let before = self.faults();
+        let (before, armed) = (self.faults(), self.injectors.armed());
         let limit = self.limit_of(step, &before).await;
         self.patience = Patience {
             deadline: limit.map(|limit| Instant::now() + limit),
@@ -382,6 +338,12 @@ impl StepExecutor {
                 ));
             }
         };
+        for (kind, node) in self.injectors.late_hits() {
+            self.count(kind, &[node]);
+        }
+        let now_armed = self.injectors.armed();
+        let has_armed = now_armed.iter().any(|it| step.begins() == Some(it.kind));
+        self.changes += usize::from(has_armed || now_armed != armed);
         if changed || missed.is_some() && self.faults() != before {
             let passing = step.begins().filter(|kind| kind.ended_by.is_none());
             self.record(step.verb(), step, passing);
@@ -402,7 +364,9 @@ impl StepExecutor {
             ..self.faults()
         };
         state.active.extend(passing.map(|_| step.to_string()));
-        if let (Some(UPGRADE), Step::Fault(fault)) = (passing, step) {
+        if let (Some(kind), Step::Fault(fault)) = (passing, step)
+            && family(kind).restarts_nodes(kind)
+        {
             let restarting = fault.scope.nodes(self.spec.nodes());
             state
                 .stopped

@@ -21,6 +21,7 @@ mod requests;
 mod runner;
 mod sessions;
 mod startup;
+mod status;
 mod tally;
 mod test;
 mod timer;

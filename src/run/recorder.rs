@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::check::{Check, Monitor};
-use crate::fault::LateEffect;
+use crate::fault::{LateEffect, Reporter};
 use crate::history::{ErrorKind, Event, EventType, FaultState, Process};
 use crate::store::{self, Belief, Folder};
 use crate::system::wall_time;
@@ -20,7 +20,11 @@ use crate::system::wall_time;
 const MONITOR_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Gives each event its place and time. All clients share one thread, so file order is real-time order.
-pub(super) struct Recorder(RefCell<State>);
+pub(super) struct Recorder {
+    state: RefCell<State>,
+    /// Each reports what a fault has done since it was last called.
+    looks: RefCell<Vec<Box<dyn Fn()>>>,
+}
 
 struct State {
     began: Instant,
@@ -42,7 +46,7 @@ struct Journal {
 
 impl Recorder {
     pub(super) fn new(folder: &Folder) -> Result<Recorder> {
-        Ok(Recorder(RefCell::new(State {
+        let state = State {
             began: Instant::now(),
             events: 0,
             operations: 0,
@@ -51,18 +55,22 @@ impl Recorder {
             leaders: Journal::new(folder, store::LEADERS)?,
             monitor: None,
             is_apps: false,
-        })))
+        };
+        Ok(Recorder {
+            state: RefCell::new(state),
+            looks: RefCell::default(),
+        })
     }
 
     /// Sets the history's clock to zero.
     pub(super) fn begin(&self) {
-        self.0.borrow_mut().began = Instant::now();
+        self.state.borrow_mut().began = Instant::now();
     }
 
     /// Checks the history as it grows, on another thread, and cancels `stop` at a certain violation.
     pub(super) fn monitor(&self, checks: Vec<Box<dyn Check>>, stop: CancellationToken) {
         let (sender, events) = mpsc::channel();
-        self.0.borrow_mut().monitor = Some(sender);
+        self.state.borrow_mut().monitor = Some(sender);
         std::thread::spawn(move || {
             let mut monitor = Monitor::with_checks(checks);
             loop {
@@ -78,25 +86,25 @@ impl Recorder {
 
     /// The time of day at which the history's clock is zero.
     pub(super) fn time_zero(&self) -> String {
-        format!("{:.6}", wall_time(self.0.borrow().began.into_std()))
+        format!("{:.6}", wall_time(self.state.borrow().began.into_std()))
     }
 
     pub(super) fn elapsed(&self) -> Duration {
-        self.0.borrow().began.elapsed()
+        self.state.borrow().began.elapsed()
     }
 
     /// A moment on the history's clock.
     pub(super) fn time_of(&self, moment: Instant) -> u64 {
-        moment.duration_since(self.0.borrow().began).as_nanos() as u64
+        moment.duration_since(self.state.borrow().began).as_nanos() as u64
     }
 
     /// From now on, of all operations only an application's are recorded.
     pub(super) fn reserve_for_app(&self) {
-        self.0.borrow_mut().is_apps = true;
+        self.state.borrow_mut().is_apps = true;
     }
 
     pub(super) fn record(&self, event: Event, error_kind: Option<ErrorKind>) {
-        if event.process == Process::Nemesis || !self.0.borrow().is_apps {
+        if event.process == Process::Nemesis || !self.state.borrow().is_apps {
             self.write(event, error_kind);
         }
     }
@@ -115,8 +123,11 @@ impl Recorder {
             error_kind: Option<ErrorKind>,
         }
 
+        if event.process != Process::Nemesis {
+            self.looks.borrow().iter().for_each(|look| look());
+        }
         event.time = Some(self.time_of(Instant::now()));
-        let state = &mut *self.0.borrow_mut();
+        let state = &mut *self.state.borrow_mut();
         event.index = state.events;
         state.events += 1;
         state.operations += u64::from(event.kind == EventType::Invoke);
@@ -140,33 +151,39 @@ impl Recorder {
             ),
             None,
         );
-        self.0.borrow_mut().faults = state;
+        self.state.borrow_mut().faults = state;
     }
 
+    pub(super) fn record_belief(&self, belief: &Belief) {
+        self.state.borrow_mut().leaders.append(belief);
+    }
+
+    /// How many operations have begun, and the faults in force.
+    pub(super) fn progress(&self) -> (u64, Vec<String>) {
+        let state = self.state.borrow();
+        (state.operations, state.faults.active.clone())
+    }
+
+    pub(super) fn flush(&self) -> Result<()> {
+        let state = &mut *self.state.borrow_mut();
+        state.history.flush().and(state.leaders.flush())
+    }
+}
+
+impl Reporter for Recorder {
     /// Adds to the faults that were last recorded.
-    pub(super) fn record_late(&self, effect: &LateEffect) {
-        let mut state = self.0.borrow().faults.clone();
+    fn report(&self, effect: LateEffect) {
+        let mut state = self.state.borrow().faults.clone();
         state.step.clone_from(&effect.step);
-        state.active.push(effect.step.clone());
+        state.active.push(effect.step);
         state
             .stopped
             .extend(effect.is_exit.then(|| effect.node.to_string()));
         self.record_fault(effect.kind.to_string(), state);
     }
 
-    pub(super) fn record_belief(&self, belief: &Belief) {
-        self.0.borrow_mut().leaders.append(belief);
-    }
-
-    /// How many operations have begun, and the faults in force.
-    pub(super) fn progress(&self) -> (u64, Vec<String>) {
-        let state = self.0.borrow();
-        (state.operations, state.faults.active.clone())
-    }
-
-    pub(super) fn flush(&self) -> Result<()> {
-        let state = &mut *self.0.borrow_mut();
-        state.history.flush().and(state.leaders.flush())
+    fn before_operations(&self, look: Box<dyn Fn()>) {
+        self.looks.borrow_mut().push(look);
     }
 }
 

@@ -10,7 +10,6 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio_util::sync::CancellationToken;
 
-use crate::fault::disk::{CRASH_POINT, DISK_ERROR};
 use crate::fault::parse_step;
 use crate::history::EventType;
 use crate::lab;
@@ -73,10 +72,8 @@ async fn carry_out(
     let step = executor.transcribe(&parse_step(text).map_err(StepError::Invalid)?)?;
     let before = executor.changes();
     let answers = executor.perform(&step, stop).await?;
-    // These change nothing until the node makes the chosen call.
-    let is_armed = matches!(step.begins(), Some(kind) if kind == DISK_ERROR || kind == CRASH_POINT);
     Ok(match step {
-        Step::Fault(_) | Step::End(_) if !is_armed && executor.changes() == before => {
+        Step::Fault(_) | Step::End(_) if executor.changes() == before => {
             Reply::Unchanged(step.to_string())
         }
         _ if answers.is_empty() => Reply::Done(step.to_string()),

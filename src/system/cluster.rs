@@ -145,10 +145,10 @@ impl Cluster {
         matches!(self.hosts[node.index()].state(), State::Paused(_))
     }
 
-    /// Lets a fault excuse the node's deaths. A node has one such function, the first that it is given.
+    /// Lets a fault excuse the node's deaths. Every such function hears of each death.
     pub fn after_exit(&self, node: NodeId, judge: AfterExit) {
         let excuses = &self.hosts[node.index()].excuses;
-        excuses.after_exit.get_or_init(|| judge);
+        excuses.after_exit.borrow_mut().push(judge);
     }
 
     /// Starts those of a host's processes that do not run, its server as the system now specifies it.

@@ -1,6 +1,6 @@
 //! One long-running program on a host, and how its death is judged.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, RefCell};
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 use std::rc::Rc;
@@ -56,7 +56,7 @@ pub enum Death {
     Other,
 }
 
-/// Is told each time that a node's processes have gone, and whether the node is a member.
+/// Is told each time that one of a node's processes has gone, and whether the node is a member.
 /// It may name a fault that excuses the death.
 pub type AfterExit = Rc<dyn Fn(Death, bool) -> Option<Kind>>;
 
@@ -68,9 +68,30 @@ pub type Pipes = Rc<dyn Fn(&mut Command) -> Result<()>>;
 pub(super) struct Excuses {
     /// The fault through which it is no member.
     pub(super) outside: Cell<Option<Kind>>,
-    pub(super) after_exit: OnceCell<AfterExit>,
-    /// A fault that ends all the host's processes is named only to the first of them.
-    latest: Cell<Option<Kind>>,
+    pub(super) after_exit: RefCell<Vec<AfterExit>>,
+    /// How many processes have been started, which gives each a number.
+    started: Cell<u64>,
+    /// The last fault that was named, and `started` at that time. A fault that ends all the host's
+    /// processes is named only to the first of them, and so counts for all that had started by then.
+    latest: Cell<Option<(Kind, u64)>>,
+}
+
+impl Excuses {
+    fn note_start(&self) -> u64 {
+        self.started.update(|started| started + 1);
+        self.started.get()
+    }
+
+    /// Tells every family of the death of the process with this number, and returns its excuse.
+    fn judge(&self, process: u64, death: Death, outside: Option<Kind>) -> Option<Kind> {
+        for judge in self.after_exit.borrow().iter() {
+            if let Some(kind) = judge(death, outside.is_none()) {
+                self.latest.set(Some((kind, self.started.get())));
+            }
+        }
+        let latest = self.latest.get().filter(|&(_, last)| process <= last);
+        outside.or(latest.map(|(kind, _)| kind))
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -165,7 +186,7 @@ impl Process {
         let mut process = spawner.spawn(Host::Node(node), command)?;
 
         self.state.set(State::Running);
-        excuses.latest.set(None);
+        let number = excuses.note_start();
         let (state, excuses, exits) = (self.state.clone(), excuses.clone(), exits.clone());
         let name = (!matches!(self.purpose, Purpose::Server)).then(|| self.name.clone());
         let may_finish = matches!(self.purpose, Purpose::Application(..));
@@ -182,10 +203,7 @@ impl Process {
             };
             let outside = excuses.outside.get();
             process.handle().gone().await;
-            let judge = excuses.after_exit.get();
-            let judged = judge.and_then(|judge| judge(death, outside.is_none()));
-            excuses.latest.update(|latest| judged.or(latest));
-            let excuse = outside.or(excuses.latest.get());
+            let excuse = excuses.judge(number, death, outside);
 
             // Before the wait for its log, so that a restart meanwhile finds it down.
             let has_finished = may_finish && status.as_ref().is_ok_and(|status| status.success());
@@ -237,5 +255,32 @@ pub async fn set_paused(processes: &Handle, is_paused: bool) -> Result<bool> {
     match outcome {
         Err(_) if !processes.is_alive()? => Ok(false),
         outcome => outcome.map(|()| true),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FAULT: Kind = Kind {
+        name: "fault",
+        ended_by: None,
+    };
+
+    #[test]
+    fn any_family_may_excuse_the_processes_that_had_started_and_no_later_one() {
+        let (excuses, has_struck) = (Excuses::default(), Cell::new(true));
+        let judges: [AfterExit; 3] = [
+            Rc::new(|_, _| None),
+            Rc::new(move |_, _| has_struck.take().then_some(FAULT)),
+            Rc::new(|_, _| None),
+        ];
+        excuses.after_exit.borrow_mut().extend(judges);
+        let excuse = |process| excuses.judge(process, Death::Other, None);
+        let (server, companion) = (excuses.note_start(), excuses.note_start());
+        assert_eq!(excuse(companion), Some(FAULT));
+        let next_companion = excuses.note_start();
+        assert_eq!(excuse(server), Some(FAULT));
+        assert_eq!(excuse(next_companion), None);
     }
 }

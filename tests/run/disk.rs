@@ -164,6 +164,19 @@ fn etcd_may_die_of_a_disk_fault_and_comes_back_whole() {
 }
 
 #[test]
+fn a_disk_error_is_recorded_before_the_reply_that_tells_of_it() {
+    let round = "disk-error ENOSPC n1 --on create --file db.tmp.* --must-survive\n\
+                 defragment n1\nput n1 a\nheal";
+    let (place, plan) = (Place::new(), format!("load off\nrepeat 10\n{round}\nend"));
+    run_plan(&place, &plan, &format!("{} --workload kv", lone_etcd()));
+    let history = place.lines("run/history.jsonl");
+    let events = history.iter().map(|event| event["f"].as_str().unwrap());
+    let events = events.filter(|f| ["defragment", "disk-error"].contains(f));
+    let expected = ["defragment", "disk-error", "defragment"].repeat(10);
+    assert_eq!(Vec::from_iter(events), expected);
+}
+
+#[test]
 fn a_death_is_a_finding_if_the_node_had_to_survive() {
     let plan = "disk-error ENOSPC n1 --must-survive\nwrite n1\nsleep 2m\n";
     let results = run_plan(&Place::new(), plan, &lone_etcd()).exits(1).json();
@@ -231,6 +244,24 @@ fn a_hunt_says_which_kinds_it_leaves_out() {
     let options = "--faults power-off,kill,slow-disk --data-dir data --runs 1 --time 1ms";
     let ended = Place::new().netsplit(&format!("hunt {} {options}", lone_etcd()));
     ended.says("Leaving out power-off, slow-disk: disk faults keep");
+}
+
+#[test]
+fn a_lab_shows_a_fault_as_armed_until_a_call_meets_it() {
+    let place = Place::new();
+    let script = "netsplit do disk-error EIO n1 --file never
+        netsplit do heal
+        netsplit do disk-error EIO n1 --file never
+        netsplit do crash-point stall n1 --before sync --file '*.wal' --for 1ms
+        netsplit do wait write
+        netsplit do status";
+    place.write("script", script);
+    let ended = place.netsplit(&format!("lab {} -- sh -e script", lone_etcd()));
+    let ended = ended.exits(0).says(
+        "faults: crash-point stall n1 --before sync --file *.wal --for 1ms\n\
+         armed: disk-error EIO n1 --file never\n",
+    );
+    assert!(!ended.stderr.contains("changed nothing"), "{ended:?}");
 }
 
 #[test]

@@ -74,6 +74,10 @@ impl Family for DiskFaults {
         }
     }
 
+    fn may_leave_nodes_down(&self, kind: Kind) -> bool {
+        [DISK_ERROR, CRASH_POINT].contains(&kind)
+    }
+
     fn injector(&self) -> Box<dyn Injector> {
         Box::<DiskInjector>::default()
     }

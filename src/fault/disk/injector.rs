@@ -59,7 +59,7 @@ impl DiskInjector {
             let cluster = testbed.cluster()?;
             if must_replace {
                 cluster.kill(&[node], kind).await?;
-                disk.volume.restore_power();
+                disk.after_replacement();
             }
             if cluster.stopped().any(|stopped| stopped == (node, kind)) {
                 changed |= cluster.restart(&[node])?;
@@ -82,7 +82,7 @@ impl Injector for DiskInjector {
             volume.forget_calls();
             let processes = testbed.lab.processes(Host::Node(node))?;
             let (report, seed) = (testbed.report.clone(), testbed.lab.config().seed);
-            let disk = Rc::new(NodeDisk::new(volume, node, processes, report, seed));
+            let disk = NodeDisk::new(volume, node, processes, report, seed);
             self.disks.push(disk.clone());
             let after_exit = Rc::new(move |death, is_member| disk.after_exit(death, is_member));
             testbed.cluster()?.after_exit(node, after_exit);
@@ -142,12 +142,21 @@ impl Injector for DiskInjector {
 
     fn describe(&self, _: &Testbed<'_>, state: &mut FaultState) {
         state.active.extend(self.slow.steps());
-        (state.active).extend(self.disks.iter().flat_map(|disk| disk.steps()));
+        let struck = self.disks.iter().flat_map(|disk| disk.faults(true));
+        state.active.extend(struck.map(|fault| fault.to_string()));
+    }
+
+    fn armed(&self) -> Vec<Fault> {
+        (self.disks.iter().flat_map(|disk| disk.faults(false))).collect()
+    }
+
+    fn late_hits(&self) -> Vec<(Kind, NodeId)> {
+        self.disks.iter().flat_map(|disk| disk.hits()).collect()
     }
 
     fn misses(&self) -> Vec<(Kind, &'static str)> {
         let any = |holds: &dyn Fn(&NodeDisk) -> bool| self.disks.iter().any(|disk| holds(disk));
-        let has_struck = |kind| any(&|disk| disk.struck.borrow().contains(&kind));
+        let has_struck = |kind| self.late_hits().iter().any(|hit| hit.0 == kind);
         [
             (
                 POWER_OFF,

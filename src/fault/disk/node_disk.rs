@@ -15,7 +15,6 @@ use strum::VariantArray;
 
 use super::steps::{CRASH_POINT, Crash, DISK_ERROR, Failure, Place, USUAL_CALLS, any_file};
 use crate::fault::family::{LateEffect, Reporter};
-use crate::fault::in_force::step_on;
 use crate::lab::volume::{CallCount, CrashAction, CrashPoint, Loss, Moment, Selection, Volume};
 use crate::lab::{Handle, NodeId};
 use crate::plan::{Fault, Kind};
@@ -39,14 +38,13 @@ pub(super) struct NodeDisk {
     pub volume: Arc<Volume>,
     node: NodeId,
     processes: Handle,
-    report: Reporter,
+    reporter: Rc<dyn Reporter>,
     chance: RefCell<ChaCha8Rng>,
     armed: RefCell<Vec<Armed>>,
     is_watched: Cell<bool>,
-    /// The kind of fault whose error the running process has met and need not survive.
+    /// The kind of fault whose error a running process has met and need not survive.
     error_met: Cell<Option<Kind>>,
-    /// The kinds that have taken effect here.
-    pub struck: RefCell<HashSet<Kind>>,
+    struck: RefCell<HashSet<Kind>>,
 }
 
 impl NodeDisk {
@@ -54,22 +52,29 @@ impl NodeDisk {
         volume: Arc<Volume>,
         node: NodeId,
         processes: Handle,
-        report: Reporter,
+        reporter: Rc<dyn Reporter>,
         seed: u64,
-    ) -> NodeDisk {
+    ) -> Rc<NodeDisk> {
         let mut chance = ChaCha8Rng::seed_from_u64(seed);
         chance.set_stream(node.index() as u64);
-        NodeDisk {
+        let disk = Rc::new(NodeDisk {
             volume,
             node,
             processes,
-            report,
+            reporter,
             chance: RefCell::new(chance),
             armed: RefCell::default(),
             is_watched: Cell::new(false),
             error_met: Cell::new(None),
             struck: RefCell::default(),
-        }
+        });
+        let weak = Rc::downgrade(&disk);
+        disk.reporter.before_operations(Box::new(move || {
+            if let Some(disk) = weak.upgrade().filter(|disk| disk.is_watched.get()) {
+                disk.notice();
+            }
+        }));
+        disk
     }
 
     pub fn loss(&self, is_torn: bool) -> Loss {
@@ -85,7 +90,7 @@ impl NodeDisk {
         let Failure {
             error, selection, ..
         } = fault.parameters::<Failure>().clone();
-        self.watch(fault.clone(), Some(self.volume.fail(error, selection)));
+        self.watch(fault, Some(self.volume.fail(error, selection)));
     }
 
     /// Replaces a crash point that has not fired.
@@ -101,7 +106,7 @@ impl NodeDisk {
             nth: place.nth,
             selection: place.selection,
         });
-        self.watch(Fault::new(CRASH_POINT, fault.scope.clone(), crash), None);
+        self.watch(&Fault::new(CRASH_POINT, fault.scope.clone(), crash), None);
     }
 
     /// One of the calls that the node has made. Rare ones get more than their share.
@@ -120,9 +125,9 @@ impl NodeDisk {
         }
     }
 
-    fn watch(self: &Rc<Self>, fault: Fault, error: Option<u64>) {
+    fn watch(self: &Rc<Self>, fault: &Fault, error: Option<u64>) {
         self.armed.borrow_mut().push(Armed {
-            fault,
+            fault: fault.only_on(self.node),
             error,
             has_struck: false,
         });
@@ -171,23 +176,27 @@ impl NodeDisk {
     fn record(&self, armed: &mut Armed) {
         if !std::mem::replace(&mut armed.has_struck, true) {
             self.struck.borrow_mut().insert(armed.fault.kind);
-            (self.report)(LateEffect {
+            self.reporter.report(LateEffect {
                 kind: armed.fault.kind,
                 node: self.node,
-                step: step_on(&armed.fault, [self.node]),
+                step: armed.fault.to_string(),
                 is_exit: false,
             });
         }
     }
 
-    /// Called whenever the node's processes have gone. Returns the kind of fault that excuses it.
+    /// Called whenever one of the node's processes has gone. Returns the kind of fault that excuses it.
     pub fn after_exit(&self, death: Death, is_member: bool) -> Option<Kind> {
         self.notice();
         // A node that is joining is still writing its first files, as all do before a run's faults.
         if !is_member {
             self.volume.sync_everything();
         }
-        let error_met = self.error_met.take();
+        // It may be another of the node's processes that met the error.
+        let error_met = match self.processes.is_alive() {
+            Ok(true) => self.error_met.get(),
+            _ => self.error_met.take(),
+        };
         let excuse = if self.volume.has_power() {
             // Otherwise its next process could trust what it reads back after a failed sync, and
             // lose that much later, when the error is long past.
@@ -199,7 +208,7 @@ impl NodeDisk {
                 .or(error_met)
         };
         if let Some(kind) = excuse.filter(|_| death != Death::Asked) {
-            (self.report)(LateEffect {
+            self.reporter.report(LateEffect {
                 kind,
                 node: self.node,
                 step: format!("{kind} {}", self.node),
@@ -229,10 +238,22 @@ impl NodeDisk {
         (had_struck, is_cut || self.error_met.get() == Some(kind))
     }
 
-    /// The steps that have taken effect and have not been healed.
-    pub fn steps(&self) -> Vec<String> {
+    /// Called once the heal has killed the node's processes. No later one has met any fault.
+    pub fn after_replacement(&self) {
+        self.error_met.set(None);
+        self.volume.restore_power();
+    }
+
+    /// The kinds that have taken effect here.
+    pub fn hits(&self) -> Vec<(Kind, NodeId)> {
+        let struck = self.struck.borrow();
+        struck.iter().map(|&kind| (kind, self.node)).collect()
+    }
+
+    /// The faults that have not been healed: those that have taken effect, or else the others.
+    pub fn faults(&self, has_struck: bool) -> Vec<Fault> {
         let armed = self.armed.borrow();
-        let struck = armed.iter().filter(|it| it.has_struck);
-        struck.map(|it| step_on(&it.fault, [self.node])).collect()
+        let chosen = armed.iter().filter(|it| it.has_struck == has_struck);
+        chosen.map(|it| it.fault.clone()).collect()
     }
 }
