@@ -32,6 +32,7 @@ mod names;
 mod number;
 mod operation;
 mod order;
+mod pairing;
 mod text;
 mod values;
 mod word;

@@ -1,5 +1,8 @@
 //! The words of an event, however they are spelled.
 
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
+
 use super::error::EventError;
 use super::event::{ErrorKind, EventType, Function, Process};
 
@@ -78,4 +81,14 @@ pub(super) fn plain_name(name: &str) -> std::borrow::Cow<'_, str> {
         true => name.into(),
         false => name.to_ascii_lowercase().into(),
     }
+}
+
+/// The position of `text` in `table`, allocating only when it is new.
+pub(super) fn intern(table: &mut IndexSet<Box<str>, RandomState>, text: &str) -> u32 {
+    // Most tables have a few names, and a search of those is quicker than a hash.
+    let known = match table.len() {
+        ..=4 => table.iter().position(|known| **known == *text),
+        _ => table.get_index_of(text),
+    };
+    known.unwrap_or_else(|| table.insert_full(text.into()).0) as u32
 }

@@ -37,7 +37,7 @@ pub(super) fn read(
         let is_chatter = |words: &Words| {
             let could_be_first =
                 process_named(words.process).is_some() && type_named(words.kind).is_some();
-            (has_colons || builder.events == 0 && !could_be_first) && words.is_prose()
+            (has_colons || builder.pairing.events == 0 && !could_be_first) && words.is_prose()
         };
         if let Some(words) = words.filter(|words| !is_chatter(words)) {
             has_colons |= words.kind.starts_with(':');
@@ -90,9 +90,9 @@ fn ends_in_token(line: &str, value: &str) -> bool {
 fn is_cut_write(entry: &Entry, token: &str, builder: &Builder) -> bool {
     entry
         .process
-        .and_then(|process| builder.open_operation(process))
+        .and_then(|process| builder.pairing.open_operation(process))
         .is_some_and(|open| {
-            let invoked = builder.history.text(open.value);
+            let invoked = builder.pairing.history.text(open.value);
             open.function == Function::Write && invoked != token && invoked.starts_with(token)
         })
 }
@@ -108,7 +108,7 @@ fn doubt_read(
     if entry.f.as_deref().and_then(function_named) != Some(Function::Read) {
         return Ok(None);
     }
-    let history = &builder.history;
+    let history = &builder.pairing.history;
     let longer = history
         .operations()
         .iter()

@@ -55,13 +55,13 @@ pub fn read(mut input: impl Read, options: &ReadOptions) -> Result<History, Read
 
 fn read_source(mut source: Source, options: &ReadOptions) -> Result<History, ReadError> {
     let mut builder = Builder::new();
-    builder.shapes.allows_flat_cas = options.keyed != Some(false);
+    builder.pairing.shapes.allows_flat_cas = options.keyed != Some(false);
     source.skip_blank()?;
     let warning = match recognise(source.rest()) {
         Some(format) => read_maps(&mut source, &mut builder, format)?,
         None => log::read(&mut source, &mut builder)?,
     };
-    if builder.events == 0 {
+    if builder.pairing.events == 0 {
         return Err(match source.is_lossy() {
             true => ReadError::Line {
                 line: 1,
@@ -72,24 +72,25 @@ fn read_source(mut source: Source, options: &ReadOptions) -> Result<History, Rea
     }
     let doubt = doubt_order(&builder);
     builder
+        .pairing
         .history
         .warnings
         .extend(warning.into_iter().chain(doubt));
     keyed::resolve(
-        &mut builder.history,
-        &builder.shapes,
+        &mut builder.pairing.history,
+        &builder.pairing.shapes,
         options.keyed,
         &options.initial,
     )?;
-    Ok(builder.history)
+    Ok(builder.pairing.history)
 }
 
 /// Warns where the file's order cannot be compared with its times, although it has some.
 fn doubt_order(builder: &Builder) -> Option<String> {
     let cause = match &builder.odd_time {
-        _ if !builder.history.lacks_times => return None,
+        _ if !builder.pairing.history.lacks_times => return None,
         Some(problem) => format!("the time {problem}"),
-        None if builder.history.times_disagree => {
+        None if builder.pairing.history.times_disagree => {
             "some times are out of order and others are missing".to_owned()
         }
         None => return None,
