@@ -5,9 +5,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::guarantees::{Guarantees, Status};
+use super::guarantees::Guarantees;
 use super::violation::Violation;
-use crate::history::{History, Outcome, counted, printable};
+use crate::history::{History, Outcome};
 
 /// Whether a history keeps the rules of its model.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -144,6 +144,14 @@ impl Analysis {
         self
     }
 
+    pub(super) fn add_facts<'a, N: Into<Value>>(
+        &mut self,
+        facts: impl IntoIterator<Item = (&'a str, N)>,
+    ) {
+        let facts = facts.into_iter();
+        (self.facts).extend(facts.map(|(name, fact)| (name.to_owned(), fact.into())));
+    }
+
     /// The same, made unknown unless it is invalid, for a reason such as "no read succeeded".
     #[must_use]
     pub fn unsettled(mut self, why: impl Into<String>) -> Self {
@@ -203,85 +211,4 @@ pub struct KeyCounts {
     /// What stopped the check, and how far it had come.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub why_unsettled: Option<String>,
-}
-
-impl fmt::Display for Analysis {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Analysis {
-            verdict, ops, keys, ..
-        } = self;
-        let claim = printable(&self.claim);
-        match verdict {
-            Verdict::Valid => write!(f, "valid: {claim}"),
-            Verdict::Invalid => write!(f, "invalid: not {claim}"),
-            Verdict::Unknown => write!(f, "unknown: not settled"),
-        }?;
-        write!(f, "; {}", counted(ops.total(), "operation"))?;
-        let all_keys = counted(keys.total, "key");
-        if keys.total > 0 {
-            write!(f, " on {all_keys}")?;
-        }
-        write!(f, " ({} ok, {} fail, {} info)", ops.ok, ops.fail, ops.info)?;
-        if let Some(violation) = &self.violation {
-            write!(f, "\n\n{violation}")?;
-            if keys.affected > 0 {
-                write!(f, "\n  keys affected: {} of {}", keys.affected, keys.total)?;
-            }
-        }
-        if let Some(why) = &keys.why_unsettled {
-            write!(f, "\n\nNo verdict")?;
-            if keys.unsettled > 0 {
-                write!(f, " on {} of {all_keys}", keys.unsettled)?;
-            }
-            write!(f, ": {}", printable(why))?;
-        }
-        if self.checks.len() > 1 {
-            write!(f, "\n\nChecks:")?;
-            for CheckVerdict { name, verdict } in &self.checks {
-                write!(f, "\n  {:<23} {verdict}", printable(name))?;
-            }
-        }
-        if !self.notes.is_empty() {
-            writeln!(f)?;
-        }
-        for note in &self.notes {
-            write!(f, "\n{}", printable(note))?;
-        }
-        self.write_guarantees(f)
-    }
-}
-
-impl Analysis {
-    fn write_guarantees(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Analysis {
-            keys, guarantees, ..
-        } = self;
-        if guarantees.is_empty() {
-            return Ok(());
-        }
-        if keys.affected + keys.unsettled == 0 {
-            if guarantees.sequential.status != Status::Broken {
-                return Ok(());
-            }
-            write!(
-                f,
-                "\n\nThe values are linearizable, but the revisions go backwards."
-            )?;
-        }
-        write!(f, "\n\nWeaker guarantees, key by key:")?;
-        for (name, guarantee) in guarantees.named() {
-            write!(f, "\n  {name:<24}{}", guarantee.status)?;
-            if keys.total > 1 && guarantee.status != Status::Held {
-                let count = match guarantee.status {
-                    Status::Broken => guarantee.broken_keys,
-                    _ => guarantee.unknown_keys,
-                };
-                write!(f, " on {}", counted(count, "key"))?;
-            }
-            if let Some(finding) = guarantee.findings.first() {
-                write!(f, ": {}", printable(&finding.explanation))?;
-            }
-        }
-        Ok(())
-    }
 }

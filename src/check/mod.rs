@@ -6,12 +6,16 @@
 
 mod analysis;
 mod checks;
+mod display;
+mod findings;
 mod guarantees;
+mod limits;
 mod models;
 mod monitor;
 mod options;
 mod pace;
 mod shortfall;
+mod stopped;
 mod unchecked;
 mod violation;
 mod words;

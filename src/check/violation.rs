@@ -197,7 +197,8 @@ fn faults_near(history: &History, kind: ViolationKind, steps: &[Step]) -> Faults
     let found = steps
         .iter()
         .filter_map(|step| history.operation(step.index));
-    let mut witness: Vec<Operation> = found.cloned().collect();
+    let mut witness = Vec::with_capacity(steps.len());
+    witness.extend(found.cloned());
     let completed = witness.iter().filter(|op| op.outcome != Outcome::Open);
     let end = completed.map(|op| op.ret).max().unwrap_or(u32::MAX);
     // What came after the violation did not cause it, however long an operation stayed open.
@@ -222,63 +223,4 @@ fn fault_line(faults: &[String]) -> Option<String> {
         .map(|fault| clip(fault, MAX_FAULT_CHARS));
     let parts: Vec<_> = earlier.into_iter().chain(latest).collect();
     (!parts.is_empty()).then(|| parts.join("; "))
-}
-
-impl fmt::Display for Violation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(
-            f,
-            "{}\n{}\n",
-            printable(&self.summary),
-            printable(&self.explanation)
-        )?;
-        let width = self
-            .steps
-            .iter()
-            .map(|step| step.index.to_string().len())
-            .max()
-            .unwrap_or(0);
-        for step in &self.steps {
-            writeln!(
-                f,
-                "  event {:>width$}  {}",
-                step.index,
-                printable(&step.text)
-            )?;
-        }
-        if !self.edges.is_empty() {
-            writeln!(f)?;
-        }
-        for Edge {
-            from,
-            to,
-            label,
-            sentence,
-        } in &self.edges
-        {
-            writeln!(
-                f,
-                "  {from} -> {to} ({}): {}",
-                printable(label),
-                printable(sentence)
-            )?;
-        }
-        if let Some(node) = &self.node {
-            write!(f, "\n  node: {}", printable(node))?;
-        }
-        if let Some(nanoseconds) = self.staleness_ns {
-            write!(
-                f,
-                "\n  stale by: at least {:.1?}",
-                std::time::Duration::from_nanos(nanoseconds)
-            )?;
-        }
-        if let Some(fault) = &self.fault {
-            write!(f, "\n  fault in force: {}", printable(fault))?;
-        }
-        if let Some(fault) = &self.fault_before {
-            write!(f, "\n  ended just before: {}", printable(fault))?;
-        }
-        Ok(())
-    }
 }

@@ -161,6 +161,8 @@ fn a_cycle_as_long_as_the_history_is_found_whole() {
     let analysis = judge(&read(&edn(&simulator::cycle(&edges))), SNAPSHOT);
     assert_eq!(names(&analysis, "anomalies"), ["G-single"]);
     assert_eq!(labels(&analysis).len(), edges.len());
+    let text = analysis.to_string();
+    assert!(text.contains("(3901 earlier edges only in the JSON)") && text.lines().count() < 250);
 }
 
 /// Transactions that succeed one after another, each in the given process.

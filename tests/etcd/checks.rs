@@ -10,6 +10,7 @@ use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 
 use crate::simulator::{Flaw, Shape};
+use crate::support::Place;
 
 fn events(shape: Shape) -> Vec<Event> {
     let mut events = Vec::new();
@@ -49,6 +50,11 @@ fn broken(analysis: &Analysis) -> Vec<&str> {
 /// A history of operations that do not overlap: the node, `f`, the value, the type of the
 /// completion, and its value. A value that is text is the error.
 fn sequence(operations: &[(&str, &str, Value, &str, Value)]) -> History {
+    let lines = sequence_lines(operations);
+    history::read(lines.as_bytes(), &ReadOptions::default()).unwrap()
+}
+
+fn sequence_lines(operations: &[(&str, &str, Value, &str, Value)]) -> String {
     let mut lines = String::new();
     for (process, (node, f, input, kind, output)) in operations.iter().enumerate() {
         for (kind, value) in [("invoke", input), (kind, output)] {
@@ -58,7 +64,7 @@ fn sequence(operations: &[(&str, &str, Value, &str, Value)]) -> History {
             );
         }
     }
-    history::read(lines.as_bytes(), &ReadOptions::default()).unwrap()
+    lines
 }
 
 fn written(operations: &[(&str, &str, Value, &str, Value)]) -> Analysis {
@@ -362,6 +368,123 @@ fn a_history_that_shows_nothing_or_cannot_be_read_is_unknown() {
         let analysis = written(&[put("a", "1", 2), operation]);
         assert_eq!(analysis.verdict, Verdict::Unknown);
         assert!(analysis.to_string().contains(why), "{analysis}");
+        assert_eq!(analysis.is_malformed, why != "no watch received anything");
+    }
+}
+
+#[test]
+fn a_file_with_an_operation_that_cannot_be_read_is_bad_input() {
+    let place = Place::new();
+    let sound = [json!({"key": "a", "value": "1"}), json!({"revision": 2})];
+    let odd = [json!({"key": "a", "lease": 7}), json!({"revision": 3})];
+    for (puts, code, said) in [
+        (vec![&sound], 0, "valid"),
+        (
+            vec![&sound, &odd],
+            254,
+            "the put at event 2 cannot be read: unknown field `lease`",
+        ),
+        (vec![&odd, &sound], 254, "the put at event 0 cannot be read"),
+    ] {
+        let events = puts
+            .into_iter()
+            .flat_map(|put| ["invoke", "ok"].into_iter().zip(put));
+        let line = |(kind, value)| {
+            format!(
+                "{}\n",
+                json!({"process": 0, "type": kind, "f": "put", "value": value})
+            )
+        };
+        place.write("h.jsonl", events.map(line).collect::<String>());
+        place.netsplit("check h.jsonl").exits(code).says(said);
+    }
+}
+
+#[test]
+fn members_must_end_at_one_revision_whatever_became_of_a_write() {
+    let lost = (
+        "n1",
+        "put",
+        json!({"key": "a", "value": "2"}),
+        "info",
+        Value::Null,
+    );
+    let writes = sequence_lines(&[put("a", "1", 2), lost]);
+    // Each read is written as its node, its revision, and whether it begins or ends.
+    let judged = |reads: &str| {
+        let mut lines = writes.clone();
+        for word in reads.split(' ').map(str::as_bytes) {
+            let (node, revision) = (word[0], i64::from(word[1] - b'0'));
+            let kv = json!(["a", (revision - 1).to_string(), 2, revision, revision - 1]);
+            let (kind, value) = match word[2] {
+                b'(' => ("invoke", json!({"key": "\0", "end": "\0"})),
+                _ => ("ok", json!({"revision": revision, "count": 1, "kvs": [kv]})),
+            };
+            let event = json!({"process": node, "node": char::from(node), "type": kind, "f": "contents", "value": value});
+            lines += &format!("{event}\n");
+        }
+        let history = history::read(lines.as_bytes(), &ReadOptions::default()).unwrap();
+        as_a_run(&history, &Options::default())
+    };
+    for (reads, verdict) in [
+        ("x2( y2( x2) y2)", Verdict::Valid),
+        ("x3( y2( x3) y2) y3( y3)", Verdict::Valid),
+        ("x3( y2( x3) y2)", Verdict::Unknown),
+        ("x3( y2( x3) y2) y2( y2)", Verdict::Invalid),
+    ] {
+        let analysis = judged(reads);
+        let members = analysis.checks.iter().find(|it| it.name == "members-agree");
+        let verdicts = [analysis.verdict, members.unwrap().verdict];
+        assert_eq!(verdicts, [verdict; 2], "{reads}: {analysis}");
+    }
+}
+
+#[test]
+fn a_poll_that_gives_up_leaves_no_verdict_but_a_violation() {
+    let watch =
+        json!({"stream": "s", "watches": [{"key": "a", "from": 2}, {"key": "a", "from": 2}]});
+    let open = ("n1", "watch", watch, "ok", json!({"first": 0}));
+    let created = |watch| json!({"watch": watch, "revision": 3, "created": true});
+    let events = |watch, revisions: &[i64]| {
+        let event = |at: &i64| json!({"kv": ["a", at.to_string(), 2, at, at - 1]});
+        json!({"watch": watch, "revision": 3, "events": Vec::from_iter(revisions.iter().map(event))})
+    };
+    let (head, ended) = (
+        json!({"revision": 3}),
+        json!({"watch": 1, "canceled": true}),
+    );
+    for (until, more, verdict) in [
+        (json!("created"), vec![created(1)], Verdict::Valid),
+        (json!("created"), vec![], Verdict::Unknown),
+        (json!("progress"), vec![head.clone()], Verdict::Valid),
+        (json!("progress"), vec![], Verdict::Unknown),
+        (
+            head.clone(),
+            vec![created(1), events(1, &[2, 3])],
+            Verdict::Valid,
+        ),
+        (head.clone(), vec![created(1), ended], Verdict::Valid),
+        (
+            head.clone(),
+            vec![created(1), events(1, &[2])],
+            Verdict::Unknown,
+        ),
+        (
+            head.clone(),
+            vec![created(1), events(1, &[2, 2])],
+            Verdict::Invalid,
+        ),
+    ] {
+        let responses = [vec![created(0), events(0, &[2, 3])], more].concat();
+        let (poll, polled) = (
+            json!({"stream": "s", "until": until}),
+            json!({"responses": responses}),
+        );
+        let poll = ("n1", "poll", poll, "ok", polled);
+        let analysis = written(&[put("a", "2", 2), put("a", "3", 3), open.clone(), poll]);
+        assert_eq!(analysis.verdict, verdict, "{responses:?}: {analysis}");
+        let gave_up = analysis.to_string().contains("the poll at event 6 gave up");
+        assert_eq!(gave_up, verdict == Verdict::Unknown, "{analysis}");
     }
 }
 
@@ -448,6 +571,30 @@ fn a_check_stops_at_its_limits() {
     ] {
         assert_eq!(analysis.verdict, Verdict::Unknown);
         assert!(analysis.to_string().contains(why), "{analysis}");
+    }
+}
+
+#[test]
+fn a_violation_that_was_found_before_a_limit_stands() {
+    let history = build(&events(Shape {
+        flaw: Some(Flaw::StaleRead),
+        ..Shape::new("watch", 600, 0.0, 1)
+    }));
+    for (timeout, memory) in [(Duration::ZERO, 1 << 20), (Duration::MAX, 0)] {
+        let options = Options {
+            timeout,
+            memory,
+            ..Options::default()
+        };
+        let analysis = as_a_run(&history, &options);
+        assert_eq!(analysis.verdict, Verdict::Invalid, "{analysis}");
+        assert!(analysis.to_string().contains("ended early"), "{analysis}");
+        assert!(
+            analysis
+                .checks
+                .iter()
+                .all(|it| it.verdict != Verdict::Valid)
+        );
     }
 }
 

@@ -66,18 +66,19 @@ pub(super) fn case(all: &Transactions<'_>, anomaly: Anomaly, case: Case) -> Viol
 }
 
 /// The proof of a cycle, unless the history does not bear out each of its edges.
-pub(super) fn cycle(all: &Transactions<'_>, anomaly: Anomaly, cycle: Cycle) -> Option<Violation> {
+pub(super) fn cycle<'a>(
+    all: &Transactions<'a>,
+    anomaly: Anomaly,
+    cycle: Cycle,
+) -> Option<Violation> {
     let links = links(all, cycle)?;
-    let dependencies: Vec<_> = links
-        .iter()
-        .map(|link| Dependency {
-            from: all.operation(link.from),
-            to: all.operation(link.to),
-            reason: link.reason,
-            seen: seen(all, link.to).map(|(sighting, _)| sighting),
-        })
-        .collect();
-    if !verify::is_cycle(all.history, &dependencies) {
+    let dependency = |link: &Link<'a>| Dependency {
+        from: all.operation(link.from),
+        to: all.operation(link.to),
+        reason: link.reason,
+        seen: seen(all, link.to).map(|(sighting, _)| sighting),
+    };
+    if !verify::is_cycle(all.history, links.iter().map(dependency)) {
         return None;
     }
 
@@ -97,7 +98,8 @@ pub(super) fn cycle(all: &Transactions<'_>, anomaly: Anomaly, cycle: Cycle) -> O
          order of them explains what was read.",
         links.len()
     );
-    let edge = |(link, dependency): (Link<'_>, Dependency<'_>)| {
+    let edge = |link: Link<'a>| {
+        let dependency = dependency(&link);
         let mut sentence = link.sentence;
         if let Some(seen) = dependency.seen {
             sentence += &format!(
@@ -118,7 +120,7 @@ pub(super) fn cycle(all: &Transactions<'_>, anomaly: Anomaly, cycle: Cycle) -> O
     let last_key = links.iter().rev().find_map(|link| link.key);
     Some(Violation {
         key: last_key.map(|key| all.keys[key as usize].name.to_json()),
-        edges: links.into_iter().zip(dependencies).map(edge).collect(),
+        edges: links.into_iter().map(edge).collect(),
         ..violation(all, anomaly, explanation, &witness, &keys)
     })
 }
@@ -157,7 +159,7 @@ fn links<'a>(all: &Transactions<'a>, mut cycle: Cycle) -> Option<Vec<Link<'a>>> 
     let last = (0..cycle.len()).max_by_key(blame)?;
     cycle.rotate_left(last + 1);
     let node = |at: usize| cycle[at % cycle.len()].0;
-    let (mut links, mut at) = (Vec::new(), 0);
+    let (mut links, mut at) = (Vec::with_capacity(cycle.len()), 0);
     while let Some(&(from, kind)) = cycle.get(at) {
         let mut link = link_between(all, from, node(at + 1), kind)?;
         at += 1;

@@ -12,6 +12,7 @@ use crate::check::analysis::{Analysis, Table};
 use crate::check::checks::{Access, Check, Incremental, Model};
 use crate::check::options::{ModelOptions, Options};
 use crate::check::pace::Pace;
+use crate::check::stopped::Stopped;
 use crate::check::violation::Violation;
 use crate::history::{Data, History, Operation, excerpt};
 
@@ -80,12 +81,7 @@ impl Check for Isolation {
         let start = || Analysis::new(MODEL.name, claim, history);
         let all = match Transactions::new(history) {
             Ok(all) => all,
-            Err(why) => {
-                return Analysis {
-                    is_malformed: true,
-                    ..start().unsettled(why)
-                };
-            }
+            Err(why) => return Stopped::Malformed(why).unsettle(start()),
         };
         let judged = self.level.clone().and_then(|level| {
             let proofs = proofs(&all)?;
@@ -208,9 +204,7 @@ fn judge(
             json!(all.appends.iter().filter(is_unread).count()),
         ),
     ];
-    analysis
-        .facts
-        .extend(facts.map(|(name, fact)| (name.to_owned(), fact)));
+    analysis.add_facts(facts);
     analysis.tables.push(levels_table(&proofs));
     if !proofs.is_empty() {
         analysis.tables.push(anomalies_table(&proofs));

@@ -4,6 +4,7 @@
 //! false alarm.
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use crate::history::{Data, History, Operation, Outcome, ValueId};
 
@@ -43,15 +44,19 @@ pub(super) struct Sighting<'a> {
 }
 
 /// Whether the dependencies form a cycle of committed transactions, and the history forces each.
-pub(super) fn is_cycle(history: &History, cycle: &[Dependency<'_>]) -> bool {
-    let (mut record, following) = (Record::new(history), cycle.iter().cycle().skip(1));
-    !cycle.is_empty()
-        && cycle.iter().zip(following).all(|(dependency, next)| {
-            std::ptr::eq(dependency.to, next.from)
-                && !std::ptr::eq(dependency.from, dependency.to)
-                && is_committed(&mut record, dependency)
-                && is_forced(&mut record, dependency)
-        })
+pub(super) fn is_cycle<'a>(history: &History, cycle: impl Iterator<Item = Dependency<'a>>) -> bool {
+    let (mut record, mut cycle) = (Record::new(history), cycle.peekable());
+    let Some(start) = cycle.peek().map(|first| first.from) else {
+        return false;
+    };
+    let end = cycle.try_fold(start, |reached, dependency| {
+        let holds = std::ptr::eq(reached, dependency.from)
+            && !std::ptr::eq(dependency.from, dependency.to)
+            && is_committed(&mut record, &dependency)
+            && is_forced(&mut record, &dependency);
+        holds.then_some(dependency.to)
+    });
+    end.is_some_and(|end| std::ptr::eq(end, start))
 }
 
 fn is_committed(record: &mut Record<'_>, Dependency { to, seen, .. }: &Dependency<'_>) -> bool {
@@ -123,7 +128,7 @@ fn items(data: Data<'_>) -> impl Iterator<Item = Data<'_>> {
 struct Record<'a> {
     history: &'a History,
     /// The steps of each long transaction by key, since one of them can bear out many edges.
-    long: HashMap<u32, HashMap<Option<KeyName>, Vec<Data<'a>>>>,
+    long: HashMap<u32, HashMap<Option<KeyName>, SmallVec<[Data<'a>; 1]>>>,
 }
 
 impl<'a> Record<'a> {
@@ -178,7 +183,9 @@ impl<'a> Record<'a> {
             items(value).for_each(|step| by_key.entry(key_of(step)).or_default().push(step));
         }
         let mut steps: Vec<_> = match self.long.get(&operation.call) {
-            Some(by_key) => by_key.get(&wanted).cloned().unwrap_or_default(),
+            Some(by_key) => by_key
+                .get(&wanted)
+                .map_or(Vec::new(), |steps| steps.to_vec()),
             None => items(value).collect(),
         };
         steps.retain(|&step| {
@@ -278,7 +285,7 @@ mod tests {
         );
         assert!(!is_cycle(
             &history,
-            &[dependency(0, 2, Reason::Process, None)]
+            [dependency(0, 2, Reason::Process, None)].into_iter()
         ));
     }
 }

@@ -6,7 +6,8 @@ use std::ops::Bound;
 use foldhash::HashMap;
 
 use super::api::{Delete, Request, Span};
-use super::calls::{Calls, Position};
+use super::calls::Calls;
+use crate::check::findings::Position;
 use crate::history::Outcome;
 
 /// What unacknowledged writes would have done to one key.

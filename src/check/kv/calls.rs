@@ -3,35 +3,20 @@
 use serde::Deserialize;
 
 use super::api::{Call, Reply, Request};
-use crate::history::{History, Operation, Outcome, excerpt};
-
-/// An operation's place in [`History::operations`].
-pub(crate) type Position = u32;
-
-/// Why a history cannot be judged.
-pub(crate) struct Unreadable(pub String);
-
-impl Unreadable {
-    pub fn new(history: &History, operation: &Operation, cause: impl ToString) -> Self {
-        Unreadable(format!(
-            "the {} at event {} cannot be read: {}",
-            excerpt(history.name(operation)),
-            operation.index,
-            cause.to_string()
-        ))
-    }
-}
+use crate::check::findings::Position;
+use crate::check::stopped::Stopped;
+use crate::history::{History, Operation, Outcome};
 
 /// The operation as a call, or `None` if it is not one of this model's.
-pub(super) fn call(history: &History, operation: &Operation) -> Result<Option<Call>, Unreadable> {
+pub(super) fn call(history: &History, operation: &Operation) -> Result<Option<Call>, Stopped> {
     Call::parse(history.name(operation), history.input(operation))
         .transpose()
-        .map_err(|error| Unreadable::new(history, operation, error))
+        .map_err(|error| Stopped::unreadable(history, operation, error))
 }
 
-pub(super) fn reply(history: &History, operation: &Operation) -> Result<Reply, Unreadable> {
+pub(super) fn reply(history: &History, operation: &Operation) -> Result<Reply, Stopped> {
     Reply::deserialize(history.output(operation))
-        .map_err(|error| Unreadable::new(history, operation, error))
+        .map_err(|error| Stopped::unreadable(history, operation, error))
 }
 
 /// One operation, in brief.
@@ -64,7 +49,7 @@ pub(super) struct Calls<'a> {
 
 impl<'a> Calls<'a> {
     /// Passes over operations with one of the `other` names, and refuses any that is left.
-    pub fn read(history: &'a History, other: &[&str]) -> Result<Self, Unreadable> {
+    pub fn read(history: &'a History, other: &[&str]) -> Result<Self, Stopped> {
         let mut calls = Calls {
             history,
             summaries: Vec::with_capacity(history.operations().len()),
@@ -77,7 +62,7 @@ impl<'a> Calls<'a> {
                 None if other.contains(&history.name(operation)) => Summary::default(),
                 None => {
                     let cause = "this model has no such operation";
-                    return Err(Unreadable::new(history, operation, cause));
+                    return Err(Stopped::unreadable(history, operation, cause));
                 }
             };
             calls.summaries.push(summary);
@@ -109,7 +94,7 @@ impl<'a> Calls<'a> {
         after.map_or(0, |after| self.revision(after))
     }
 
-    fn summarise(&mut self, position: Position, call: Call) -> Result<Summary, Unreadable> {
+    fn summarise(&mut self, position: Position, call: Call) -> Result<Summary, Stopped> {
         let (history, operation) = (self.history, self.operation(position));
         let mut summary = Summary {
             is_linearizable: true,
@@ -139,7 +124,7 @@ impl<'a> Calls<'a> {
         let revision = history.output(operation).get("revision");
         let revision = revision.and_then(|revision| revision.as_i64());
         summary.revision = Some(revision.filter(|&revision| revision > 0).ok_or_else(|| {
-            Unreadable::new(history, operation, "its reply has no revision above 0")
+            Stopped::unreadable(history, operation, "its reply has no revision above 0")
         })?);
         summary.wrote = match write {
             None => false,

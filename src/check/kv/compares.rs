@@ -3,10 +3,10 @@
 use std::cmp::Ordering;
 
 use super::api::{Compare, Operand, Relation, Span, Txn};
-use super::calls::Position;
-use super::findings::{Finding, SERIALIZABLE};
+use super::rules::SERIALIZABLE;
 use super::store::Store;
 use super::words::{held, quoted};
+use crate::check::findings::{Finding, Position};
 
 impl Store<'_> {
     /// Whether all of a transaction's comparisons hold at this revision, if that is known.

@@ -1,11 +1,11 @@
 //! Which write of unknown outcome took a revision, and what else it must then have done.
 
 use super::api::{KeyValue, Put, Request, Span};
-use super::calls::Position;
-use super::findings::{Finding, SERIALIZABLE};
+use super::rules::SERIALIZABLE;
 use super::store::{Judged, Store};
 use super::timeline::{Content, Entry, KeyId, Version};
 use super::words::{held, pair, quoted};
+use crate::check::findings::{Finding, Position};
 use crate::history::Outcome;
 
 impl Store<'_> {

@@ -6,15 +6,14 @@ mod api;
 mod attempts;
 mod calls;
 mod compares;
-mod findings;
 mod gaps;
-mod limits;
 mod members;
 mod model;
 mod order;
 mod reads;
 mod refusals;
 mod replay;
+mod rules;
 mod store;
 mod timeline;
 mod words;
@@ -24,11 +23,9 @@ pub use api::{
     Call, Compact, Compare, Delete, Field, KeyValue, Operand, Put, Range, Relation, Reply, Request,
     Span, Txn,
 };
-pub(super) use calls::{Position, Unreadable};
-pub(super) use findings::{Finding, Findings};
-pub(super) use limits::Limits;
-pub(super) use model::{MODEL, RULES, access, judge};
+pub(super) use model::{MODEL, access, judge};
 pub(super) use refusals::Compactions;
+pub(super) use rules::RULES;
 pub(super) use store::{Judged, Store};
 pub(super) use timeline::{Change, KeyId};
 pub(super) use words::{deed, quoted, span};

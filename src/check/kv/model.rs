@@ -1,18 +1,18 @@
 //! The `kv` model: its rules, in the order that they are tried.
 
 use super::api::Call;
-use super::calls::{self, Calls, Unreadable};
-use super::findings::{
-    COMPACTION, FAILED_REQUEST, Findings, MEMBERS_AGREE, REVISIONS, SERIALIZABLE,
-};
-use super::limits::Limits;
+use super::calls::{self, Calls};
 use super::refusals::{self, Compactions};
+use super::rules::{COMPACTION, FAILED_REQUEST, REVISIONS, RULES, SERIALIZABLE};
 use super::store::Store;
 use super::{members, order, replay, words};
 use crate::check::analysis::Analysis;
 use crate::check::checks::{Access, Check, Incremental, Model};
+use crate::check::findings::Findings;
+use crate::check::limits::Limits;
 use crate::check::monitor::recheck;
 use crate::check::options::{ModelOptions, Options};
+use crate::check::stopped::Stopped;
 use crate::history::{History, Operation, Outcome};
 
 pub(crate) const MODEL: Model = Model {
@@ -23,26 +23,13 @@ pub(crate) const MODEL: Model = Model {
     access,
 };
 
-/// Each rule, and what it is tried on.
-pub(crate) const RULES: [(&str, &str); 5] = [
-    (SERIALIZABLE, "Replies replayed in order of revision"),
-    (REVISIONS, "Acknowledged writes"),
-    (FAILED_REQUEST, "Refused writes"),
-    (
-        COMPACTION,
-        "Uses of a revision after a compaction, and refusals of one",
-    ),
-    (MEMBERS_AGREE, "Pairs of members compared"),
-];
-
 fn recognises(history: &History) -> bool {
     // Other models have a `txn` too, whose value is a list.
     let is_call = |operation| matches!(calls::call(history, operation), Ok(Some(_)));
-    history
-        .operations()
-        .first()
-        .is_some_and(|first| is_call(first) && history.input(first).items().is_none())
+    let operations = history.operations();
+    (operations.first()).is_some_and(|first| history.input(first).items().is_none())
         && history.names().all(|name| Call::NAMES.contains(&name))
+        && operations.iter().any(is_call)
 }
 
 pub(crate) fn access(history: &History, operation: &Operation) -> Access {
@@ -77,33 +64,33 @@ impl Check for Kv {
         let mut findings = Findings::default();
         let compactions = Compactions::read(history, &self.0);
         let limits = Limits::start(options);
-        match judge(
+        let ended = judge(
             history,
             &[],
             compactions.as_ref(),
             limits,
             &mut analysis,
             &mut findings,
-        ) {
-            Ok(_) => findings.conclude(analysis, history, &RULES, words::deed),
-            Err(Unreadable(why)) => analysis.unsettled(why),
-        }
+        );
+        findings.conclude(ended.map(drop), analysis, history, &RULES, words::deed)
     }
 }
 
 /// Tries every rule, passing over the `other` operations. Returns the store if it has one history.
-pub(crate) fn judge<'a>(
+pub(in crate::check) fn judge<'a>(
     history: &'a History,
     other: &[&str],
     compactions: Option<&Compactions>,
     limits: Limits,
     analysis: &mut Analysis,
     findings: &mut Findings,
-) -> Result<Option<Store<'a>>, Unreadable> {
+) -> Result<Option<Store<'a>>, Stopped> {
     let mut store = Store::new(Calls::read(history, other)?);
     let calls = &store.calls;
     if calls.by_revision.is_empty() {
-        return Err(Unreadable("no request to the store succeeded".to_owned()));
+        return Err(Stopped::Undecided(
+            "no request to the store succeeded".to_owned(),
+        ));
     }
     let writes = calls
         .summaries
@@ -122,9 +109,9 @@ pub(crate) fn judge<'a>(
     // Members that diverge break most rules. The replay goes first, since it can name the cause.
     let mut by_revisions = Findings::default();
     let fork = order::one_write_each(calls, &mut by_revisions);
-    let fits = replay::replay(&mut store, fork, limits, findings)?;
+    let replayed = replay::replay(&mut store, fork, limits, findings);
     findings.extend(by_revisions);
-    if !fits {
+    if matches!(replayed, Ok(false)) {
         findings.abandon(&[SERIALIZABLE, FAILED_REQUEST]);
     }
     order::real_time(&store.calls, findings);
@@ -138,6 +125,7 @@ pub(crate) fn judge<'a>(
         ("unknown_writes", unknown),
         ("unknown_writes_seen", store.took.len()),
     ];
-    (analysis.facts).extend(facts.map(|(name, count)| (name.to_owned(), count.into())));
-    Ok(fits.then_some(store))
+    analysis.add_facts(facts);
+    // The other rules take no time to speak of, so they were tried even if the replay was stopped.
+    Ok(replayed?.then_some(store))
 }

@@ -1,7 +1,8 @@
 //! The rules that revisions alone decide.
 
-use super::calls::{Calls, Position};
-use super::findings::{COMPACTION, Finding, Findings, REVISIONS, SERIALIZABLE};
+use super::calls::Calls;
+use super::rules::{COMPACTION, REVISIONS, SERIALIZABLE};
+use crate::check::findings::{Finding, Findings, Position};
 use crate::history::Outcome;
 
 /// No operation finds the store at an older revision than one that was answered before it began.

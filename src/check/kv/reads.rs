@@ -5,10 +5,10 @@ use std::cmp::Ordering;
 use smallvec::SmallVec;
 
 use super::api::{Field, Range, Reply, Span};
-use super::calls::Position;
-use super::findings::{Finding, SERIALIZABLE};
+use super::rules::SERIALIZABLE;
 use super::store::{Judged, Store};
 use super::timeline::KeyId;
+use crate::check::findings::{Finding, Position};
 
 /// The finding that a reply is wrong whatever the store held.
 pub(super) fn malformed(by: Position, why: &str) -> Box<Finding> {

@@ -1,16 +1,18 @@
 //! Whether the store was right to refuse a revision.
 
 use super::api::{Call, Request};
-use super::calls::{self, Calls, Position, Unreadable};
-use super::findings::{COMPACTION, Finding, Findings, SERIALIZABLE};
+use super::calls::{self, Calls};
+use super::rules::{COMPACTION, SERIALIZABLE};
+use crate::check::findings::{Finding, Findings, Position};
 use crate::check::options::ModelOptions;
+use crate::check::stopped::Stopped;
 use crate::history::{History, Outcome};
 
 const FUTURE: &str = "required revision is a future revision";
 const COMPACTED: &str = "required revision has been compacted";
 
 /// The compactions that took effect or may have: when each began, and the greatest up to then.
-pub(crate) struct Compactions(Vec<(u32, i64)>);
+pub(in crate::check) struct Compactions(Vec<(u32, i64)>);
 
 impl Compactions {
     /// `None` if the store may compact unasked.
@@ -60,7 +62,7 @@ pub(super) fn judge(
     calls: &Calls<'_>,
     compactions: Option<&Compactions>,
     findings: &mut Findings,
-) -> Result<(), Unreadable> {
+) -> Result<(), Stopped> {
     let history = calls.history;
     for (position, operation) in (0..).zip(history.operations()) {
         let error = history.error(operation).unwrap_or_default();

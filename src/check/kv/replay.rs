@@ -1,13 +1,14 @@
 //! Carries out the acknowledged operations in the order of their revisions, and checks each reply.
 
 use super::api::{Delete, Put, Range, Reply, Request, Span};
-use super::calls::{self, Position, Unreadable};
-use super::findings::Findings;
-use super::limits::Limits;
+use super::calls::{self};
 use super::order::below_compaction;
 use super::reads::{self, malformed};
 use super::store::{Judged, Store};
 use super::timeline::{Content, Version};
+use crate::check::findings::{Findings, Position};
+use crate::check::limits::Limits;
+use crate::check::stopped::Stopped;
 
 /// Returns whether every reply fits. After one that does not, the store's state is in doubt.
 /// Stops short of the revision `end`.
@@ -16,7 +17,7 @@ pub(super) fn replay(
     end: Option<i64>,
     limits: Limits,
     findings: &mut Findings,
-) -> Result<bool, Unreadable> {
+) -> Result<bool, Stopped> {
     let history = store.calls.history;
     for index in 0..store.calls.by_revision.len() {
         limits.check_time()?;

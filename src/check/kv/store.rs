@@ -3,17 +3,18 @@
 use foldhash::HashMap;
 
 use super::api::{KeyValue, Span};
-use super::calls::{Calls, Position};
-use super::findings::{FAILED_REQUEST, Finding, SERIALIZABLE};
+use super::calls::Calls;
+use super::rules::{FAILED_REQUEST, SERIALIZABLE};
 use super::timeline::{Change, Content, Entry, KeyId, Timeline, Version};
 use super::words::{held, pair, quoted};
+use crate::check::findings::{Finding, Position};
 use crate::history::Outcome;
 
 /// A contradiction is rare and ends the replay, so it is kept out of line.
-pub(crate) type Judged<T = ()> = Result<T, Box<Finding>>;
+pub(in crate::check) type Judged<T = ()> = Result<T, Box<Finding>>;
 
 /// The store, as far as the history shows it.
-pub(crate) struct Store<'a> {
+pub(in crate::check) struct Store<'a> {
     pub(super) calls: Calls<'a>,
     pub(super) timeline: Timeline,
     /// The revision that each write of unknown outcome was seen to take.

@@ -10,9 +10,10 @@ use smallvec::SmallVec;
 
 use super::api::Span;
 use super::attempts::{self, Attempts, Deletions};
-use super::calls::{Calls, Position};
+use super::calls::Calls;
+use crate::check::findings::Position;
 
-pub(crate) type KeyId = u32;
+pub(in crate::check) type KeyId = u32;
 
 /// A key that exists. What a gap hides is `None` until a reply shows it.
 #[derive(Clone, Debug, Default)]
@@ -100,7 +101,7 @@ impl Key {
 
 /// A put or delete that certainly happened.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Change {
+pub(in crate::check) struct Change {
     pub revision: i64,
     pub key: KeyId,
     pub is_delete: bool,

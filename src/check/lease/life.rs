@@ -1,7 +1,8 @@
 //! What the operations on one lease show of its birth and its death.
 
 use super::api::{Answer, Call};
-use crate::check::kv::Position;
+use crate::check::findings::Position;
+use crate::check::stopped::Stopped;
 use crate::history::{History, Operation, Outcome};
 
 const NANOSECONDS: u64 = 1_000_000_000;
@@ -17,9 +18,14 @@ pub(super) struct Act<'a> {
 
 impl<'a> Act<'a> {
     /// Fails with the reason if the operation is not a lease's.
-    pub fn read(history: &'a History, position: Position) -> Result<Act<'a>, String> {
+    pub fn read(history: &'a History, position: Position) -> Result<Act<'a>, Stopped> {
         let operation = &history.operations()[position as usize];
-        let unreadable = || format!("event {} is no operation on a lease", operation.index);
+        let unreadable = || {
+            Stopped::Malformed(format!(
+                "event {} is no operation on a lease",
+                operation.index
+            ))
+        };
         let call = Call::parse(history.name(operation), history.input(operation));
         let call = call.ok_or_else(unreadable)?;
         let answer = (operation.outcome == Outcome::Ok).then(|| {

@@ -6,9 +6,12 @@ use indexmap::IndexMap;
 use super::api::{Answer, Call};
 use super::life::{Act, Life};
 use super::rules::{self, ATTACHED_KEYS, PROMISED_TIME, REVOCATION, STAYS_DEAD};
-use crate::check::kv::{Findings, Position};
+use crate::check::findings::{Findings, Position};
+use crate::check::limits::Limits;
+use crate::check::monitor::recheck;
+use crate::check::stopped::Stopped;
 use crate::check::words::{list, seconds};
-use crate::check::{Analysis, Check, Model, Options, Table};
+use crate::check::{Analysis, Check, Incremental, Model, Options, Table};
 use crate::history::{History, Operation, ValueId, periods};
 
 pub(in crate::check) const MODEL: Model = Model {
@@ -47,34 +50,58 @@ impl Check for Leases {
         MODEL.name
     }
 
-    fn check(&self, history: &History, _: &Options) -> Analysis {
-        let start = || Analysis::new(MODEL.name, "true to its leases", history);
-        judge(history, start()).unwrap_or_else(|why| start().unsettled(why))
+    /// A long run's history needs more time than a monitor gives a search.
+    fn monitor(&self) -> Option<Box<dyn Incremental>> {
+        Some(recheck(Box::new(Leases), Options::default()))
+    }
+
+    fn check(&self, history: &History, options: &Options) -> Analysis {
+        let mut analysis = Analysis::new(MODEL.name, "true to its leases", history);
+        let mut findings = Findings::default();
+        let ended = judge(
+            history,
+            Limits::start(options),
+            &mut analysis,
+            &mut findings,
+        );
+        findings.conclude(ended, analysis, history, &RULES, deed)
     }
 }
 
-fn judge(history: &History, mut analysis: Analysis) -> Result<Analysis, String> {
+fn judge(
+    history: &History,
+    limits: Limits,
+    analysis: &mut Analysis,
+    findings: &mut Findings,
+) -> Result<(), Stopped> {
     let mut leases = IndexMap::<ValueId, Vec<Position>, RandomState>::default();
     for (position, operation) in (0..).zip(history.operations()) {
         leases.entry(operation.key).or_default().push(position);
     }
-    let (mut findings, mut rows) = (Findings::default(), Vec::new());
-    let periods = periods(history);
+    let (periods, mut rows) = (periods(history), Vec::new());
+    analysis.keys.total = leases.len() as u64;
     let [mut granted, mut renewals, mut expired, mut revoked] = [0; 4];
     for (key, positions) in &leases {
+        limits.check_time()?;
         let acts = positions.iter().map(|&at| Act::read(history, at));
         let acts = acts.collect::<Result<Vec<_>, _>>()?;
         let (life, name) = (Life::new(&acts), history.show(*key));
         let count = |wanted: fn(&Act<'_>) -> bool| acts.iter().filter(|it| wanted(it)).count();
         if count(|act| matches!(act.call, Call::Grant(_)) && act.may_have_worked()) > 1 {
-            analysis = analysis.unsettled(format!("lease {name} may have been granted twice"));
+            findings.doubt(
+                STAYS_DEAD,
+                format!("lease {name} may have been granted twice"),
+            );
             continue;
         }
         if life
             .expiry()
             .is_some_and(|death| death.operation.completion_time().is_none())
         {
-            analysis = analysis.unsettled("an expiry cannot be judged without the events' times");
+            findings.doubt(
+                PROMISED_TIME,
+                "an expiry cannot be judged without the events' times".to_owned(),
+            );
         }
         let mut breaches = rules::breaches(&life, &name, &periods).peekable();
         analysis.keys.affected += u64::from(breaches.peek().is_some());
@@ -97,23 +124,22 @@ fn judge(history: &History, mut analysis: Analysis) -> Result<Analysis, String> 
         }
     }
     if granted == 0 {
-        return Err("no lease was granted".to_owned());
+        return Err(Stopped::Undecided("no lease was granted".to_owned()));
     }
-    analysis.keys.total = leases.len() as u64;
     let facts = [
         ("leases", granted),
         ("renewals", renewals),
         ("expired", expired),
         ("revoked", revoked),
     ];
-    (analysis.facts).extend(facts.map(|(name, count)| (name.to_owned(), count.into())));
+    analysis.add_facts(facts);
     let columns = ["Lease", "Renewals", "Promised until", "Seen gone", "Cause"];
     analysis.tables.push(Table {
         title: format!("Leases ({} of {granted})", rows.len()),
         columns: columns.map(String::from).into(),
         rows,
     });
-    Ok(findings.conclude(analysis, history, &RULES, deed))
+    Ok(())
 }
 
 fn row(life: &Life<'_>, name: String, renewals: usize) -> Vec<String> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::api::{Answer, Call};
 use super::life::{Act, Life, first_to_end};
-use crate::check::kv::Finding;
+use crate::check::findings::Finding;
 use crate::check::words::seconds;
 use crate::history::Period;
 

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::api::{Call, Reply, Verb};
-use crate::check::kv::Position;
+use crate::check::findings::Position;
 use crate::check::words::list;
 use crate::history::{History, Operation, Outcome};
 

@@ -4,7 +4,8 @@ use super::acts::{Act, deed};
 use super::api::Verb;
 use super::overlaps::{Hold, holds, overlaps};
 use super::rules::{Evidence, GUARDED_WRITE, LIVE_LEASE, LOST_UPDATE, ONE_HOLDER};
-use crate::check::kv::Findings;
+use crate::check::findings::Findings;
+use crate::check::stopped::Stopped;
 use crate::check::words::seconds;
 use crate::check::{Analysis, Check, Model, Options, Table};
 use crate::history::{History, counted};
@@ -45,8 +46,8 @@ impl Check for Lock {
         let mut acts = Vec::with_capacity(history.operations().len());
         for (position, operation) in (0..).zip(history.operations()) {
             let Some(act) = Act::read(history, position, operation) else {
-                let index = operation.index;
-                return analysis.unsettled(format!("event {index} is no operation on a lock"));
+                let why = format!("event {} is no operation on a lock", operation.index);
+                return Stopped::Malformed(why).unsettle(analysis);
             };
             acts.push(act);
         }
@@ -70,7 +71,7 @@ impl Check for Lock {
                 acts.iter().filter(was_revoked_meanwhile).count(),
             ),
         ];
-        (analysis.facts).extend(facts.map(|(name, count)| (name.to_owned(), count.into())));
+        analysis.add_facts(facts);
         if holds.is_empty() {
             analysis = analysis.unsettled("the lock was never given");
         } else {
@@ -85,7 +86,7 @@ impl Check for Lock {
         if !overlaps.is_empty() {
             analysis.tables.push(table(&overlaps, &evidence));
         }
-        findings.conclude(analysis, history, &RULES, deed)
+        findings.conclude(Ok(()), analysis, history, &RULES, deed)
     }
 }
 

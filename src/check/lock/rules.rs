@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::acts::Act;
 use super::api::Verb;
-use crate::check::kv::{Finding, Findings};
+use crate::check::findings::{Finding, Findings};
 
 pub(super) const LIVE_LEASE: &str = "live-lease";
 pub(super) const ONE_HOLDER: &str = "one-holder";

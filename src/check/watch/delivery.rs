@@ -4,7 +4,10 @@ use super::rules::{
     ATOMIC, BOOKMARKABLE, ORDERED, PROGRESS_FROM_START, RELIABLE, RESUMABLE, UNIQUE,
 };
 use super::streams::{Received, Watcher, Watchers, change};
-use crate::check::kv::{Change, Finding, Findings, KeyId, Limits, Position, Store, Unreadable};
+use crate::check::findings::{Finding, Findings, Position};
+use crate::check::kv::{Change, KeyId, Store};
+use crate::check::limits::Limits;
+use crate::check::stopped::Stopped;
 
 /// The changes that a watch must not pass over, which are those that certainly happened.
 pub(super) struct Changes<'a> {
@@ -55,7 +58,7 @@ impl<'a> Delivery<'a> {
         changes: Option<&'a Changes<'a>>,
         limits: Limits,
         findings: &'a mut Findings,
-    ) -> Result<(), Unreadable> {
+    ) -> Result<(), Stopped> {
         limits.check_time()?;
         let keys = changes.map(|changes| changes.store.keys_within(watcher.span()));
         let mut delivery = Delivery {
@@ -72,7 +75,7 @@ impl<'a> Delivery<'a> {
         delivery.follow(limits)
     }
 
-    fn follow(&mut self, limits: Limits) -> Result<(), Unreadable> {
+    fn follow(&mut self, limits: Limits) -> Result<(), Stopped> {
         let from = self.watcher.asked.from;
         // A watch from now has all that follows its confirmation, and may have a little before.
         let first_event = self.watcher.received.iter().find_map(|(it, _)| match it {

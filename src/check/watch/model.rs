@@ -8,9 +8,12 @@ use super::rules::{self, NEED_THE_STORE, RULES};
 use super::streams::{self, Received, Watchers};
 use crate::check::analysis::{Analysis, Table};
 use crate::check::checks::{Access, Check, Incremental, Model};
-use crate::check::kv::{self, Compactions, Findings, Limits, Span, Unreadable, quoted, span};
+use crate::check::findings::Findings;
+use crate::check::kv::{self, Compactions, Span, quoted, span};
+use crate::check::limits::Limits;
 use crate::check::monitor::recheck;
 use crate::check::options::{ModelOptions, Options};
+use crate::check::stopped::Stopped;
 use crate::history::{History, Operation, counted};
 
 pub(crate) const MODEL: Model = Model {
@@ -48,35 +51,29 @@ impl Check for Watches {
         let claim = "strictly serializable with correct watches";
         let mut analysis = Analysis::new("watch", claim, history);
         let mut findings = Findings::default();
-        match judge(
-            history,
-            &self.0,
-            Limits::start(options),
-            &mut analysis,
-            &mut findings,
-        ) {
-            Ok(received) => {
-                let rules = [&kv::RULES[..], &RULES].concat();
-                let analysis = findings.conclude(analysis, history, &rules, deed);
-                if received || analysis.violation.is_some() {
-                    analysis
-                } else {
-                    analysis.unsettled("no watch received anything")
-                }
-            }
-            Err(Unreadable(why)) => analysis.unsettled(why),
+        let limits = Limits::start(options);
+        let ended = judge(history, &self.0, limits, &mut analysis, &mut findings);
+        let (doubt, ended) = match ended {
+            Ok(doubt) => (doubt, Ok(())),
+            Err(stopped) => (None, Err(stopped)),
+        };
+        let rules = [&kv::RULES[..], &RULES].concat();
+        let analysis = findings.conclude(ended, analysis, history, &rules, deed);
+        match doubt.filter(|_| analysis.violation.is_none()) {
+            Some(why) => analysis.unsettled(why),
+            None => analysis,
         }
     }
 }
 
-/// Returns whether any watch received anything.
+/// Returns why the watches showed too little for the history to be valid, if they did.
 fn judge(
     history: &History,
     promised: &ModelOptions,
     limits: Limits,
     analysis: &mut Analysis,
     findings: &mut Findings,
-) -> Result<bool, Unreadable> {
+) -> Result<Option<String>, Stopped> {
     let compactions = Compactions::read(history, promised);
     let mut store = kv::judge(
         history,
@@ -99,15 +96,14 @@ fn judge(
             }
         }
     }
-    analysis.tables.push(tally(&watchers, findings));
-    Ok(watchers
-        .all
-        .iter()
-        .any(|watcher| !watcher.received.is_empty()))
+    tally(&watchers, analysis, findings);
+    let is_silent = watchers.all.iter().all(|it| it.received.is_empty());
+    let silence = is_silent.then(|| "no watch received anything".to_owned());
+    Ok(watchers.unmet_wait.or(silence))
 }
 
 /// Counts what the watches received, by where they began.
-fn tally(watchers: &Watchers, findings: &mut Findings) -> Table {
+fn tally(watchers: &Watchers, analysis: &mut Analysis, findings: &mut Findings) {
     let starts = ["Now", "The past", "The future", "Never confirmed"];
     let mut counts = [[0; 4]; 4];
     for watcher in &watchers.all {
@@ -151,11 +147,13 @@ fn tally(watchers: &Watchers, findings: &mut Findings) -> Table {
         "Reports of progress",
         "Ended by a compaction",
     ];
-    Table {
+    let facts = [("watch_events", total(1)), ("compacted_watches", total(3))];
+    analysis.add_facts(facts);
+    analysis.tables.push(Table {
         title: "Watches".to_owned(),
         columns: columns.map(String::from).into(),
         rows: starts.into_iter().zip(counts).map(row).collect(),
-    }
+    });
 }
 
 /// What an operation did, to follow "process 2".

@@ -6,11 +6,12 @@ use foldhash::HashMap;
 use indexmap::IndexSet;
 use serde::Deserialize;
 
-use super::api::{Call, Event, Opened, Polled, Response, Watch};
+use super::api::{Call, Event, Opened, Polled, Response, Until, Watch};
 use super::rules::{ACCURATE, PREVIOUS_VALUES};
-use crate::check::kv::{
-    Finding, Findings, Judged, Limits, Position, Span, Store, Unreadable, quoted, span,
-};
+use crate::check::findings::{Finding, Findings, Position};
+use crate::check::kv::{Judged, Span, Store, quoted, span};
+use crate::check::limits::Limits;
+use crate::check::stopped::Stopped;
 use crate::history::{History, Outcome};
 
 /// One watch, and all that it was told.
@@ -46,6 +47,8 @@ pub(super) struct Watchers {
     pub keys: IndexSet<String, foldhash::fast::RandomState>,
     /// How often a report to a whole stream was filed under one of its watches.
     shared_reports: usize,
+    /// The first poll that ended without what it was waiting for, in words.
+    pub unmet_wait: Option<String>,
 }
 
 #[derive(Default)]
@@ -71,6 +74,14 @@ impl Watcher {
             self.asked.no_deletes
         } else {
             self.asked.no_puts
+        })
+    }
+
+    /// That of the last event that it received.
+    fn last_revision(&self) -> Option<i64> {
+        self.received.iter().rev().find_map(|(it, _)| match it {
+            Received::Event { revision, .. } => Some(*revision),
+            _ => None,
         })
     }
 
@@ -103,17 +114,21 @@ pub(super) fn read(
     mut store: Option<&mut Store<'_>>,
     limits: Limits,
     findings: &mut Findings,
-) -> Result<Watchers, Unreadable> {
+) -> Result<Watchers, Stopped> {
     let mut watchers = Watchers::default();
     let mut streams = HashMap::<(Option<&str>, String), Stream>::default();
     for (position, operation) in (0..).zip(history.operations()) {
         let Some(call) = Call::parse(history.name(operation), history.input(operation)) else {
             continue;
         };
-        let unreadable = |cause: String| Unreadable::new(history, operation, cause);
+        let unreadable = |cause: String| Stopped::unreadable(history, operation, cause);
         let call = call.map_err(|error| unreadable(error.to_string()))?;
         let id = (history.node(operation), call.stream().to_owned());
         let stream = streams.entry(id).or_default();
+        let mut awaited = match &call {
+            Call::Poll(poll) => poll.until,
+            _ => None,
+        };
         match (call, operation.outcome) {
             (Call::Watch(open), Outcome::Ok) => {
                 let opened = Opened::deserialize(history.output(operation));
@@ -159,13 +174,43 @@ pub(super) fn read(
                         verify(watcher, event, store.as_deref_mut(), position, findings);
                     }
                 }
+                awaited.take_if(|until| watchers.have_reached(*until, stream, &polled));
             }
+        }
+        if let Some(until) = awaited {
+            let what = match until {
+                Until::Created => "its watches were confirmed".to_owned(),
+                Until::Progress => "it was told of progress".to_owned(),
+                Until::Revision(revision) => format!("its watches reached revision {revision}"),
+            };
+            let why = format!(
+                "the poll at event {} gave up before {what}",
+                operation.index
+            );
+            watchers.unmet_wait.get_or_insert(why);
         }
     }
     Ok(watchers)
 }
 
 impl Watchers {
+    /// Whether a poll, whose responses have been filed, got what it was waiting for.
+    fn have_reached(&self, until: Until, stream: &Stream, polled: &Polled) -> bool {
+        let watcher = |&index: &usize| &self.all[index];
+        let are_confirmed = || {
+            let mut watchers = stream.watches.iter().map(watcher);
+            !stream.watches.is_empty() && watchers.all(|it| it.created.is_some())
+        };
+        match until {
+            Until::Created => are_confirmed(),
+            Until::Progress => polled.responses.iter().any(Response::is_progress),
+            Until::Revision(wanted) => {
+                let mut live = (stream.live.iter()).map(|&number| watcher(&stream.watches[number]));
+                are_confirmed() && live.all(|it| it.last_revision().unwrap_or(0) >= wanted)
+            }
+        }
+    }
+
     /// Files a response, and returns its watch if it names one.
     fn receive(
         &mut self,

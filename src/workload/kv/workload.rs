@@ -17,6 +17,10 @@ use crate::workload::register::KEYS;
 /// The workload's name.
 pub const NAME: &str = "kv";
 
+/// How often each member is read at the end. A member that has diverged is found out only by a read
+/// that begins after another member has answered, and the first reads all begin at once.
+const FINAL_READS: usize = 4;
+
 pub(in crate::workload) const VERBS: [&str; 8] = [
     "read",
     "write",
@@ -53,7 +57,8 @@ impl Workload for Store {
     }
 
     fn final_operations(&self, client: usize) -> Vec<Operation> {
-        Vec::from_iter((client < self.nodes).then(|| self.contents()))
+        let reads = if client < self.nodes { FINAL_READS } else { 0 };
+        vec![self.contents(); reads]
     }
 
     fn final_reads(&self) -> FinalReads {

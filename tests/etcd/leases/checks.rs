@@ -1,5 +1,7 @@
 //! The checks, on simulated histories and on small written ones.
 
+use std::time::Duration;
+
 use netsplit::check::{self, Analysis, Options, Verdict};
 use netsplit::history::{self, Builder, History, ReadOptions};
 use serde_json::{Value, json};
@@ -169,7 +171,22 @@ fn a_lease_is_judged_by_what_was_promised_and_what_may_have_happened() {
         "0 grant 2 info 2",
     ] {
         assert_eq!(written(unjudged).verdict, Verdict::Unknown, "{unjudged}");
+        assert_eq!(written(unjudged).is_malformed, unjudged.contains('x'));
     }
+}
+
+#[test]
+fn the_check_of_leases_stops_at_its_time_limit() {
+    let mut builder = Builder::new();
+    shape("lease", 0.0, None, 1).simulate(&mut |event| builder.push(&event).unwrap());
+    let options = Options {
+        timeout: Duration::ZERO,
+        ..Options::default()
+    };
+    let analysis = check::check(builder.history(), &options);
+    assert_eq!(analysis.verdict, Verdict::Unknown);
+    assert!(analysis.to_string().contains("time limit"), "{analysis}");
+    assert_eq!(judge(builder.history()).verdict, Verdict::Valid);
 }
 
 #[test]

@@ -1,13 +1,12 @@
-//! The limits on a check. Each reply is held against every key of its range and each watch against
-//! every change, so a history with very many of both would take too long.
+//! The limits of time and memory on a check that needs no search.
 
 use std::time::{Duration, Instant};
 
-use super::calls::Unreadable;
-use crate::check::options::Options;
+use super::options::Options;
+use super::stopped::Stopped;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Limits {
+pub(super) struct Limits {
     began: Instant,
     timeout: Duration,
     memory: usize,
@@ -22,21 +21,21 @@ impl Limits {
         }
     }
 
-    pub fn check_time(self) -> Result<(), Unreadable> {
+    pub fn check_time(self) -> Result<(), Stopped> {
         if self.began.elapsed() < self.timeout {
             return Ok(());
         }
-        Err(Unreadable(format!(
+        Err(Stopped::Undecided(format!(
             "the time limit of {:?} ran out",
             self.timeout
         )))
     }
 
-    pub fn check_memory(self, bytes: usize) -> Result<(), Unreadable> {
+    pub fn check_memory(self, bytes: usize) -> Result<(), Stopped> {
         if bytes <= self.memory {
             return Ok(());
         }
-        Err(Unreadable(format!(
+        Err(Stopped::Undecided(format!(
             "the memory limit of {} MiB ran out",
             self.memory >> 20
         )))

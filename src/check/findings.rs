@@ -2,19 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use super::calls::Position;
-use crate::check::analysis::{Analysis, CheckVerdict, Table, Verdict};
-use crate::check::violation::{Step, Violation, ViolationKind};
+use super::analysis::{Analysis, CheckVerdict, Table, Verdict};
+use super::stopped::Stopped;
+use super::violation::{Step, Violation, ViolationKind};
 use crate::history::{History, Operation};
 
-pub(super) const SERIALIZABLE: &str = "strict-serializable";
-pub(super) const REVISIONS: &str = "revisions";
-pub(super) const FAILED_REQUEST: &str = "failed-request";
-pub(super) const COMPACTION: &str = "compaction";
-pub(super) const MEMBERS_AGREE: &str = "members-agree";
+/// An operation's place in [`History::operations`].
+pub(super) type Position = u32;
 
 /// One breach of a rule.
-pub(crate) struct Finding {
+pub(super) struct Finding {
     pub rule: &'static str,
     pub summary: String,
     pub explanation: String,
@@ -45,12 +42,14 @@ impl Finding {
 
 /// The first breach of each rule, in the order that they were found.
 #[derive(Default)]
-pub(crate) struct Findings {
+pub(super) struct Findings {
     first: Vec<Finding>,
     /// How many things each rule was tried on. A rule that is not here had nothing to judge.
     judged: BTreeMap<&'static str, u64>,
     /// The rules that were given up because the history contradicts itself.
     abandoned: Vec<&'static str>,
+    /// The rules that the history neither keeps nor breaks for certain, each with the reason.
+    doubts: Vec<(&'static str, String)>,
 }
 
 impl Findings {
@@ -84,26 +83,41 @@ impl Findings {
         self.abandoned.extend(rules);
     }
 
-    /// Adds a verdict for each of the `rules`, which come with what their counts count.
+    pub fn doubt(&mut self, rule: &'static str, why: String) {
+        self.doubts.push((rule, why));
+    }
+
+    /// Adds a verdict for each of the `rules`, which come with what their counts count. What was
+    /// found before the check `ended` stands, even if it ended early.
     pub fn conclude(
         self,
+        ended: Result<(), Stopped>,
         mut analysis: Analysis,
         history: &History,
         rules: &[(&'static str, &str)],
         deed: fn(&History, &Operation) -> String,
     ) -> Analysis {
+        let stopped = match ended {
+            Err(stopped) if self.first.is_empty() => return stopped.unsettle(analysis),
+            ended => ended.err(),
+        };
+        let stopped = stopped.map(|it| format!("The check ended early: {}.", it.why()));
         let mut rows = Vec::new();
         for &(rule, unit) in rules {
             let finding = self.first.iter().find(|finding| finding.rule == rule);
-            let (verdict, judged) = match (finding, self.judged.get(rule)) {
-                (Some(finding), _) => (Verdict::Invalid, finding.summary.clone()),
-                _ if self.abandoned.contains(&rule) => (
-                    Verdict::Unknown,
-                    "Not judged past the first contradiction.".to_owned(),
-                ),
-                (None, Some(count)) => (Verdict::Valid, format!("{unit}: {count}")),
-                (None, None) => continue,
-            };
+            let doubt = self.doubts.iter().find(|doubt| doubt.0 == rule);
+            let doubt = doubt.map(|(_, why)| format!("Not settled: {why}."));
+            let (verdict, judged) =
+                match (finding, doubt.or(stopped.clone()), self.judged.get(rule)) {
+                    (Some(finding), ..) => (Verdict::Invalid, finding.summary.clone()),
+                    _ if self.abandoned.contains(&rule) => (
+                        Verdict::Unknown,
+                        "Not judged past the first contradiction.".to_owned(),
+                    ),
+                    (None, Some(why), _) => (Verdict::Unknown, why),
+                    (None, None, Some(count)) => (Verdict::Valid, format!("{unit}: {count}")),
+                    (None, None, None) => continue,
+                };
             let name = rule.to_owned();
             rows.push(vec![name.clone(), verdict.to_string(), judged]);
             analysis.checks.push(CheckVerdict { name, verdict });
@@ -118,9 +132,11 @@ impl Findings {
         );
         let mut findings = self.first.into_iter();
         let Some(shown) = findings.next() else {
-            return analysis;
+            let doubts = self.doubts.into_iter().map(|(_, why)| why);
+            return doubts.fold(analysis, Analysis::unsettled);
         };
-        analysis.notes.extend(findings.map(|other| other.summary));
+        let others = findings.map(|other| other.summary);
+        analysis.notes.extend(others.chain(stopped));
         let step = |&position: &Position| {
             let operation = &history.operations()[position as usize];
             Step::new(history, operation, &deed(history, operation))
