@@ -1,5 +1,6 @@
 //! A stored run in; its verdict, statistics and coverage out.
 
+mod compaction;
 pub mod coverage;
 mod exposure;
 pub mod findings;

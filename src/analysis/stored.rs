@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use itertools::Itertools;
 
+use super::compaction;
 use super::logs::{Focus, Logs};
 use super::verdict::{judge_run, weigh};
 use crate::check::{self, Analysis};
@@ -85,6 +86,9 @@ impl StoredRun {
             && manifest.workload() != crate::store::NO_WORKLOAD
         {
             ending.doubts.push("no operation was recorded".into());
+        }
+        if compaction::MODELS.contains(&manifest.workload()) {
+            ending.automatic_compaction |= compaction::may_be_automatic(&manifest, folder)?;
         }
         let results = judge_run(&history, ending, manifest, checking)?;
         StoredRun::complete(folder, history, results)

@@ -28,8 +28,8 @@ pub fn promised(run: &Manifest) -> Result<(&'static Model, ModelOptions)> {
             .and_then(|spec| spec.settings.0.get("consistency").cloned()),
         stale_reads_allowed: run.reads != Tier::Linearizable.to_string(),
         recovery: Recovery::Unfinished,
-        // A flag or a system file may turn on automatic compaction.
-        only_clients_compact: run.server_flags.is_empty() && run.system_file.is_none(),
+        // That is known only once the run has ended.
+        only_clients_compact: false,
     };
     Ok((model, options))
 }
@@ -53,6 +53,7 @@ pub(super) fn judge_run(
         ));
     }
     let (model, mut options) = promised(&run)?;
+    options.only_clients_compact = !ending.automatic_compaction;
     if let Some(final_reads_from) = ending.final_reads_from {
         // To recover, each node shows a write that began after the load. The built-in systems apply
         // one log in order, so it has all earlier writes too. Another system may not.

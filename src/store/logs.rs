@@ -53,6 +53,11 @@ impl StoredLog {
         })
     }
 
+    /// Whether the text occurs in it.
+    pub fn contains(&self, text: &str) -> bool {
+        memchr::memmem::find(&self.text, text.as_bytes()).is_some()
+    }
+
     /// Each line that is not blank, with the Unix time in microseconds at which it began to arrive.
     pub fn lines(&self) -> impl Iterator<Item = (Option<i64>, &[u8])> {
         let (mut start, mut time, mut stamps) = (0, None, self.stamps.iter().peekable());

@@ -89,6 +89,9 @@ pub struct Ending {
     pub recoveries: Vec<Recovery>,
     /// Whether the cluster stayed down although every fault had ended.
     pub stayed_down: bool,
+    /// Whether the servers may have compacted their history without a client's request.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub automatic_compaction: bool,
     /// What the relay did, if a fault used it.
     pub relay: Option<RelayReport>,
     /// How long the other phases took.

@@ -1,10 +1,13 @@
 //! The random workloads and the gRPC transport, against real servers.
 
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+
 use serde_json::Value;
 
 use crate::etcd;
 use crate::known_bugs::NEWEST;
-use crate::support::Place;
+use crate::support::{Place, database};
 
 fn run(options: &str) -> String {
     format!(
@@ -34,6 +37,9 @@ fn watches_stay_valid_through_a_partition_and_a_crash() {
     assert_eq!(results["checks"].as_array().unwrap().len(), 14, "{results}");
     let members = results["tables"][1]["rows"].as_array().unwrap();
     assert_eq!(members.len(), 3);
+    let history = place.lines("run/history.jsonl");
+    let is_read = |event: &&Value| event["f"] == "contents" && event["type"] == "ok";
+    assert!(history.iter().filter(is_read).count() >= 2 * members.len());
     place.netsplit("check run").exits(0).says("correct watches");
 }
 
@@ -65,14 +71,18 @@ fn an_etcd_before_3_4_is_refused_for_kv_and_watch() {
 }
 
 #[test]
-fn only_a_run_with_server_flags_may_compact_unasked() {
+fn only_a_server_that_may_compact_by_itself_is_excused_for_it() {
     let place = Place::new();
     place.write(
         "p",
         "set workload kv\nset nodes 1\nset election-timeout 100ms\nload off
         put n1 a --times 2\ncompact n1 head\nread n1 a --revision 2\nread n1 a",
     );
-    for (out, flags, code) in [("plain", "", 1), ("flags", "-- --pre-vote", 0)] {
+    for (out, flags, code) in [
+        ("plain", "-- --pre-vote", 1),
+        ("automatic", "-- --auto-compaction-retention=1h", 0),
+        ("quiet", "-- --log-level=error", 0),
+    ] {
         let run = format!("run --plan p --out {out} {} {flags}", etcd(NEWEST));
         place.netsplit(&run).exits(0);
         // The server now seems to have compacted further than it was asked to.
@@ -83,6 +93,33 @@ fn only_a_run_with_server_flags_may_compact_unasked() {
         let lines = events.iter().map(|event| format!("{event}\n"));
         place.write(&path, lines.collect::<String>());
         place.netsplit(&format!("check {out}")).exits(code);
+    }
+}
+
+#[test]
+fn a_wrapper_that_turns_on_compaction_raises_no_alarm() {
+    for version in ["3.4.23", NEWEST] {
+        let (place, program) = (Place::new(), database(&format!("etcd-{version}")));
+        // Copied, so that the nodes' user is shown it beside the wrapper.
+        fs::copy(program, place.path("etcd")).unwrap();
+        let script = "#!/bin/sh\nexec \"${0%/*}/etcd\" \"$@\" --auto-compaction-retention=100ms\n";
+        place.write("wrapper", script);
+        fs::set_permissions(place.path("wrapper"), Permissions::from_mode(0o755)).unwrap();
+        place.write(
+            "p",
+            "set workload kv\nset nodes 1\nset election-timeout 100ms\nload off
+            put n1 a --times 2\nsleep 1s\nread n1 a --revision 2\nread n1 a",
+        );
+        place
+            .netsplit("run --plan p --bin ./wrapper --fail-fast --out run")
+            .exits(0);
+        assert!(
+            place
+                .read("run/history.jsonl")
+                .contains("has been compacted")
+        );
+        fs::remove_file(place.path("run/n1.log")).unwrap();
+        place.netsplit("check run").exits(0);
     }
 }
 
