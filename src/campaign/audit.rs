@@ -35,6 +35,34 @@ struct BugPlan {
     source: PathBuf,
     system: String,
     bug: Bug,
+    counts: Vec<Count>,
+}
+
+/// A count in the results of a run that has reached a bug's trigger.
+struct Count {
+    /// Its field in the JSON, such as `renewals` or `relay.held`.
+    name: String,
+    least: u64,
+}
+
+impl Count {
+    /// Reads a list such as `acknowledged_writes >= 3, watch_events`.
+    fn list(text: &str) -> Result<Vec<Count>> {
+        let count = |text: &str| {
+            let (name, least) = text.split_once(">=").unwrap_or((text, "1"));
+            let name = name.trim().to_owned();
+            let least = (least.trim().parse().ok())
+                .filter(|_| !name.is_empty() && !name.contains([' ', '<', '=', '>']))
+                .with_context(|| {
+                    format!(
+                        "expected a fact as NAME or NAME >= N, not {:?}",
+                        text.trim()
+                    )
+                })?;
+            Ok(Count { name, least })
+        };
+        text.split(',').map(count).collect()
+    }
 }
 
 impl BugPlan {
@@ -48,7 +76,14 @@ impl BugPlan {
             let settings = parse_plan(&text)?.settings;
             let system = settings.into_iter().find(|line| line.name == "system");
             let name = source.file_stem().unwrap_or_default();
-            anyhow::Ok(Bug::declared(&text)?.map(|bug| BugPlan {
+            let Some(bug) = Bug::declared(&text)? else {
+                return Ok(None);
+            };
+            anyhow::Ok(Some(BugPlan {
+                counts: bug
+                    .needs_fact
+                    .as_deref()
+                    .map_or(Ok(Vec::new()), Count::list)?,
                 name: name.to_string_lossy().into(),
                 source: source.into(),
                 system: system.map_or(SYSTEMS[0].name.into(), |line| line.value),
@@ -90,7 +125,7 @@ impl BugPlan {
             finding.folder = Some(out.clone());
             finding.failure.clone_from(&results.ending.failure);
             match results.analysis.verdict {
-                Verdict::Valid => match untriggered(&self.bug, &results, &out) {
+                Verdict::Valid => match untriggered(self, &results, &out) {
                     Some(why) => {
                         finding.reason = Some(format!("the trigger was not reached: {why}"))
                     }
@@ -140,13 +175,19 @@ fn violations(results: &Results) -> impl Iterator<Item = &str> {
 }
 
 /// What a run in `folder` lacks of the signs that it reached the bug's trigger.
-fn untriggered(bug: &Bug, results: &Results, folder: &Path) -> Option<String> {
-    let is_counted = |fact: &String| {
-        let count = results.analysis.facts.get(fact);
-        count.and_then(|count| count.as_u64()) > Some(0)
-    };
-    if let Some(fact) = bug.needs_fact.as_ref().filter(|fact| !is_counted(fact)) {
-        return Some(format!("the results count no `{fact}`"));
+fn untriggered(
+    BugPlan { bug, counts, .. }: &BugPlan,
+    results: &Results,
+    folder: &Path,
+) -> Option<String> {
+    let json = serde_json::to_value(results).unwrap_or_default();
+    for Count { name, least } in counts {
+        let found = name.split('.').fold(&json, |value, field| &value[field]);
+        match found.as_u64().unwrap_or(0) {
+            found if found >= *least => {}
+            0 => return Some(format!("the results count no `{name}`")),
+            found => return Some(format!("the results count {found} `{name}`, not {least}")),
+        }
     }
     let text = bug.needs_log.as_ref()?;
     let nodes = (0..results.run.as_ref()?.nodes).map(NodeId::new);

@@ -34,6 +34,7 @@ fn a_plan_that_misses_its_trigger_is_not_tried() {
             "compact n1 head --physical\nput n1 b\nsleep 300ms",
         ),
         ("refused-write", " --revision head+100", ""),
+        ("compacted-delete", "delete n1 a", "delete n1 b"),
     ] {
         let (_, text) = BUILT_IN.iter().find(|plan| plan.0 == name).unwrap();
         let text = text.replace("set compaction-batch 1", "");
@@ -43,6 +44,26 @@ fn a_plan_that_misses_its_trigger_is_not_tried() {
             .netsplit(&format!("audit --plan p {}", etcd(NEWEST)))
             .exits(2)
             .says("the trigger was not reached");
+    }
+}
+
+#[test]
+fn a_poll_that_gives_up_makes_the_run_inconclusive() {
+    for (revision, code, said) in [
+        ("head", 0, "valid"),
+        (
+            "head+1 --for 100ms",
+            2,
+            "gave up before its watches reached revision 3",
+        ),
+    ] {
+        let place = Place::new();
+        let start = "set workload watch\nset nodes 1\nset election-timeout 100ms\nload off";
+        place.write("p", format!("{start}\nput n1 a\nwatch n1 a --from head\npoll n1 --until head\npoll n1 --until {revision}"));
+        place
+            .netsplit(&format!("run --plan p {}", etcd(NEWEST)))
+            .exits(code)
+            .says(said);
     }
 }
 

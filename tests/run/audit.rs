@@ -70,6 +70,10 @@ fn a_plan_that_is_no_bug_is_refused_before_anything_runs() {
         ("# Symptom: x\n# Symptom: y", "twice"),
         ("# Symptom: x\n# Violation:", "violation is empty"),
         ("# Symptom: x\n# Violation: y\n# Runs: 0", "its runs"),
+        (
+            "# Symptom: x\n# Violation: y\n# Needs fact: lost > 2",
+            "NAME >= N",
+        ),
     ] {
         place.write("p.plan", format!("{header}\n{HARMLESS}"));
         let audit = format!("audit {} --plan p.plan", etcd());
@@ -88,7 +92,9 @@ fn an_audit_tells_reproduced_missed_untried_and_other_violations_apart() {
         ("hit", format!("{DECLARATION}{STALE_READ}")),
         (
             "miss",
-            format!("{DECLARATION}# Needs log: Became Leader\n{HARMLESS}"),
+            format!(
+                "{DECLARATION}# Needs log: Became Leader\n# Needs fact: ops.ok >= 2\n{HARMLESS}"
+            ),
         ),
         ("other", format!("{other}{STALE_READ}")),
         ("refused", format!("{other}set reads leader\n{HARMLESS}")),
@@ -125,7 +131,10 @@ fn an_audit_tells_reproduced_missed_untried_and_other_violations_apart() {
         "quiet",
         format!("{once}# Needs log: no such line\n{HARMLESS}"),
     );
-    place.write("uncounted", format!("{once}# Needs fact: lost\n{HARMLESS}"));
+    place.write(
+        "uncounted",
+        format!("{once}# Needs fact: ops.ok, ops.ok >= 99\n{HARMLESS}"),
+    );
     for (plan, code, verdict) in [
         ("miss", 0, "valid"),
         ("quiet", 2, "unknown"),
