@@ -4,16 +4,18 @@
 
 #[path = "../tests/etcd/leases/simulator.rs"]
 mod leases;
+#[expect(dead_code, reason = "it has no peer to limit")]
+mod process;
 #[expect(dead_code, reason = "the tests use more of it")]
 #[path = "../tests/etcd/simulator/mod.rs"]
 mod simulator;
 #[path = "../tests/support/mod.rs"]
 mod support;
 
+use std::env;
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use itertools::Itertools;
 use netsplit::history::Event;
@@ -21,17 +23,18 @@ use netsplit::workload::kv::Feature;
 use tonic::codegen::http::uri::PathAndQuery;
 use tonic::transport::Endpoint;
 
+use process::{Cost, measure};
 use simulator::Shape;
 use support::sample::median;
-use support::{Place, database};
+use support::{NETSPLIT, Place, database};
 
 const NEWEST: &str = "3.5.30";
 const CLIENTS: usize = 48;
 const LOAD: Duration = Duration::from_secs(4);
 
 fn main() {
-    let named = env::args()
-        .skip(1)
+    let named = process::arguments()
+        .into_iter()
         .filter(|word| !word.starts_with('-'))
         .collect_vec();
     let sections: [(&str, fn(), bool); 3] = [
@@ -49,29 +52,6 @@ fn main() {
 
 fn bin(version: &str) -> String {
     format!("--bin '{}'", database(&format!("etcd-{version}")))
-}
-
-/// The seconds and the peak megabytes of `netsplit check`, from reading the file to the verdict.
-fn measure(place: &Place) -> (f64, f64) {
-    let (mut child, began) = (
-        place.command("check history.jsonl").spawn().unwrap(),
-        Instant::now(),
-    );
-    let mut kilobytes = 0.0;
-    while child.try_wait().unwrap().is_none() {
-        let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
-        let peak = status
-            .split("VmHWM:")
-            .nth(1)
-            .and_then(|rest| rest.split_whitespace().next());
-        kilobytes = peak.map_or(kilobytes, |peak| peak.parse().unwrap());
-        thread::sleep(Duration::from_millis(2));
-    }
-    assert!(
-        child.wait().unwrap().success(),
-        "a sound history must be valid"
-    );
-    (began.elapsed().as_secs_f64(), kilobytes * 1024.0 / 1e6)
 }
 
 fn simulate(workload: &'static str, events: usize, emit: &mut dyn FnMut(Event)) {
@@ -104,10 +84,12 @@ fn checks() {
                 writeln!(file).unwrap();
             });
             file.flush().unwrap();
-            let (seconds, megabytes) = (0..3)
-                .map(|_| measure(&place))
-                .min_by(|a, b| a.0.total_cmp(&b.0))
-                .unwrap();
+            let Cost {
+                valid,
+                seconds,
+                megabytes,
+            } = measure(&[NETSPLIT, "check", path.to_str().unwrap()]);
+            assert_eq!(valid, Some(true), "a sound history must be valid");
             let size = fs::metadata(&path).unwrap().len() / 1_000_000;
             println!(
                 "{workload}, {events} events in {size} MB: {seconds:.2} s and {megabytes:.0} MB"
