@@ -84,12 +84,16 @@ fn sum_up_shrinking(findings: &[Value]) {
     let is_good = |plan: &&&Value| {
         plan["steps"].as_u64() <= Some(12) && plan["reproduced"].as_u64() >= Some(8)
     };
+    let took = |plan: &&Value| match is_good(&plan) {
+        true => seconds(&plan["took_ms"]),
+        false => f64::INFINITY,
+    };
     if !plans.is_empty() {
         println!(
             "{} of {} plans have at most 12 steps and fail 8 times in 10, after a median of {:.0} s (target 180 s)",
             plans.iter().filter(is_good).count(),
             plans.len(),
-            median(plans.iter().map(|plan| seconds(&plan["took_ms"])))
+            median(plans.iter().map(took))
         );
     }
 }
@@ -121,7 +125,8 @@ fn all_bugs() {
     let mut all = Vec::new();
     for seed in seeds("1,2,3") {
         let findings = keep_going(PROGRAM, &seed, "30m");
-        let confirmed = findings.iter().filter_map(|finding| {
+        let isolated = findings.iter().filter(|it| !it["needs"].is_null());
+        let confirmed = isolated.filter_map(|finding| {
             let plans = finding["audit_plans"].as_array().unwrap().iter();
             let plan = plans.filter(|it| reproduced.contains(it)).exactly_one();
             Some((plan.ok()?.as_str()?, seconds(&finding["first_seen_ms"])))
@@ -148,7 +153,10 @@ fn first_findings(program: &str, name: &str, options: &str, target: &str) {
         first
     });
     let found = found.collect_vec();
-    let times = found.iter().map(|it| seconds(&it["first_seen_ms"]));
+    let times = found.iter().map(|it| match it["kind"] == "stale-read" {
+        true => seconds(&it["first_seen_ms"]),
+        false => f64::INFINITY,
+    });
     println!("median {:.0} s (target {target})", median(times));
     sum_up_shrinking(&found);
 }

@@ -4,9 +4,9 @@
 //! Words with digits are left out, so states that differ only in nodes, terms or times are one.
 
 use std::collections::{BTreeSet, HashSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 
+use flate2::Crc;
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -55,14 +55,14 @@ pub fn states(folder: &Path, history: &History, ending: &Ending) -> BTreeSet<Sta
     states
 }
 
+/// A checksum is the same in every build, so that shards can be added up.
 fn state(text: &[u8], fault: &str) -> State {
-    let mut hasher = DefaultHasher::new();
+    let mut checksum = Crc::new();
     let words = text.split(|byte| !byte.is_ascii_alphanumeric());
     let is_plain = |word: &&[u8]| !word.is_empty() && !word.iter().any(u8::is_ascii_digit);
     let words = words.filter(is_plain).take(WORDS);
-    words.for_each(|word| word.hash(&mut hasher));
-    fault.hash(&mut hasher);
-    hasher.finish() as State
+    (words.chain([fault.as_bytes()])).for_each(|word| checksum.update(word));
+    checksum.sum()
 }
 
 /// The states that the runs had reached after each tenth of their time. Shards count as if they

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::reason::reason;
 use crate::store::hunt::{Entry, Header, Ingredients, Shrunk, Signature, Symptom};
 use crate::store::{PLAN, RESULTS, Results, read_json, read_stored};
-use crate::workload::{kv, register, watch};
+use crate::workload::{kv, register, set, watch};
 
 /// The kind of finding in which the cluster stays down after every fault has ended.
 pub const NO_RECOVERY: &str = "no-recovery";
@@ -87,8 +87,9 @@ pub fn symptom(results: &Results) -> Option<Symptom> {
     } = results;
     let stayed_down = ending.stayed_down && ending.failure.is_none();
     let (kind, fatal_line) = match (&analysis.violation, ending.crashes.first()) {
-        (Some(violation), _) => (violation.kind.name(), None),
-        (None, Some(crash)) => (CRASH, crash.fatal_line.as_deref().map(without_numbers)),
+        // A crash is the rarer of the two, and its line tells more exactly which bug it is.
+        (_, Some(crash)) => (CRASH, crash.fatal_line.as_deref().map(without_numbers)),
+        (Some(violation), None) => (violation.kind.name(), None),
         (None, None) => (stayed_down.then_some(NO_RECOVERY)?, None),
     };
     Some(Symptom {
@@ -109,9 +110,14 @@ fn without_numbers(line: &str) -> String {
     masked.chars().take(FATAL_LINE_CHARS).collect()
 }
 
-/// Whether a workload sends all the requests of another.
+/// Whether a workload sends the requests of another. Sets and registers both send plain reads and writes.
 pub fn includes(workload: &str, other: &str) -> bool {
-    workload == other || (workload, other) == (watch::NAME, kv::NAME)
+    let pairs = [
+        (watch::NAME, kv::NAME),
+        (set::NAME, register::NAME),
+        (register::NAME, set::NAME),
+    ];
+    workload == other || pairs.contains(&(workload, other))
 }
 
 impl Symptom {

@@ -101,7 +101,12 @@ fn coverage_chart(totals: &Totals) -> Chart {
 fn shrinking(shrunk: &Shrunk) -> String {
     let length = counted(shrunk.steps as u64, "step");
     let result = match shrunk.steps_before {
-        Some(before) if before <= shrunk.steps => format!("Could not be shrunk from its {length}"),
+        Some(before) if before <= shrunk.steps => {
+            format!(
+                "Could not be shrunk from its {}",
+                counted(before as u64, "step")
+            )
+        }
         _ => format!("Shrunk to {length}"),
     };
     format!(

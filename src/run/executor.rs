@@ -106,6 +106,7 @@ impl StepExecutor {
         let (injectors, mut testbed) = self.injectors();
         injectors.start(&mut testbed)?;
         self.recorder.begin();
+        self.skip_log_lines();
         if let Some(leaders) = self
             .database
             .as_ref()

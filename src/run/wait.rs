@@ -123,9 +123,14 @@ impl StepExecutor {
             Step::Wait { condition, .. } => matches!(condition, Condition::Log(_)),
             _ => matches!(step, Step::Let { .. }),
         };
-        if let (Some(database), false) = (&self.database, keeps_lines) {
-            (database.cluster.logs()).for_each(|(_, log)| log.skip_lines());
+        if !keeps_lines {
+            self.skip_log_lines();
         }
+    }
+
+    pub(super) fn skip_log_lines(&self) {
+        let logs = self.database.iter().flat_map(|it| it.cluster.logs());
+        logs.for_each(|(_, log)| log.skip_lines());
     }
 
     /// A cluster that recovered before anybody waited for it did so at an unknown time.

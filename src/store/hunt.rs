@@ -124,7 +124,7 @@ pub struct Shrunk {
     pub reproduced: usize,
     /// Out of how many.
     pub tries: usize,
-    /// How long shrinking and those runs took. Format 1 does not say.
+    /// How long isolating, shrinking and those runs took. Format 1 does not say.
     #[serde(default)]
     pub took_ms: Option<u64>,
     /// The command that runs it.

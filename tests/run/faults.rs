@@ -191,6 +191,11 @@ fn a_wait_for_a_log_line_names_its_node_and_takes_only_new_lines_once() {
         let stopped = format!("line {line} of the plan: `wait log");
         run(&steps).exits(2).says(&stopped);
     }
+    place.write("p", format!("{wait} --within 200ms"));
+    place
+        .netsplit(&format!("run {} --plan p", small_etcd()))
+        .exits(2)
+        .says("line 1 of the plan");
 }
 
 #[test]

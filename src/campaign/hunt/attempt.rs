@@ -21,6 +21,9 @@ use crate::report::terminal::summary;
 use crate::store::hunt::Entry;
 use crate::store::{self, Results, read_text};
 
+const LONG_RECOVERY: Duration = Duration::from_secs(60);
+const STAYED_DOWN: &str = "invalid: the cluster stayed down after every fault had ended, and did so again in a second run";
+
 /// Runs a case into `out`, and lists all its states as new. A run that was stopped without a finding is not counted.
 pub(super) async fn attempt(
     seed: u64,
@@ -30,7 +33,13 @@ pub(super) async fn attempt(
     stop: &CancellationToken,
 ) -> Option<(Entry, Option<Failure>)> {
     let (began, options) = (Instant::now(), &case.options);
-    let outcome = trial(options, Some(&case.plan()), &out, stop).await;
+    let mut outcome = trial(options, Some(&case.plan()), &out, stop).await;
+    let mut shown = outcome.as_ref().ok().and_then(symptom);
+    if shown.take_if(|it| it.kind == NO_RECOVERY).is_some()
+        && let Some(results) = fails_again(&case, &out, stop).await
+    {
+        (shown, outcome) = (symptom(&results), Ok(results));
+    }
     let (verdict, cause) = weigh(&outcome);
     let (results, history) = (outcome.ok(), history::read_path(&out, &Default::default()));
     let history = history.unwrap_or_default();
@@ -50,30 +59,30 @@ pub(super) async fn attempt(
         load: options.rate.map_or("off".into(), |rate| rate.to_string()),
         ..Entry::default()
     };
-    if let Some(results) = results
-        && let Some(symptom) = symptom(&results)
-    {
-        let case = case.with_steps(carried_out(&out));
-        if symptom.kind != NO_RECOVERY || stays_down_again(&case, &out, stop).await {
-            if entry.verdict != Some(Verdict::Invalid) {
-                entry.cause = entry.cause.map(|cause| format!("invalid: the cluster stayed down after every fault had ended, and did so again in a second run\n{cause}"));
-            }
-            entry.verdict = Some(Verdict::Invalid);
-            (entry.kind, entry.fatal_line) = (Some(symptom.kind), symptom.fatal_line);
-            entry.ingredients = case.ingredients();
-            let load_time = Duration::from_millis(results.ending.timings.load_ms);
-            return Some((entry, Some(Failure { case, load_time })));
+    if let (Some(results), Some(symptom)) = (results, shown) {
+        if entry.verdict != Some(Verdict::Invalid) {
+            entry.cause = (entry.cause).map(|cause| format!("{STAYED_DOWN}\n{cause}"));
         }
+        let case = case.with_steps(carried_out(&out));
+        entry.verdict = Some(Verdict::Invalid);
+        (entry.kind, entry.fatal_line) = (Some(symptom.kind), symptom.fatal_line);
+        entry.ingredients = case.ingredients();
+        let load_time = Duration::from_millis(results.ending.timings.load_ms);
+        return Some((entry, Some(Failure { case, load_time })));
     }
     (entry.verdict == Some(Verdict::Valid) || !stop.is_cancelled()).then_some((entry, None))
 }
 
-/// A busy machine can keep a cluster from recovering once, so it has to happen twice.
-async fn stays_down_again(case: &Case, out: &Path, stop: &CancellationToken) -> bool {
-    let out = out.with_extension("again");
-    let again = trial(&case.options, Some(&case.plan()), &out, stop).await;
-    let _ = fs::remove_dir_all(out);
-    again.is_ok_and(|results| symptom(&results).is_some_and(|it| it.kind == NO_RECOVERY))
+/// A busy machine can keep a cluster from recovering in time, so a second run gets much longer.
+/// If that fails in any way, it takes the place of the first in `out`.
+async fn fails_again(case: &Case, out: &Path, stop: &CancellationToken) -> Option<Results> {
+    let (mut case, second) = (case.with_steps(carried_out(out)), out.with_extension("2"));
+    case.options.recovery.get_or_insert(LONG_RECOVERY);
+    let results = trial(&case.options, Some(&case.plan()), &second, stop).await;
+    let replace = || fs::remove_dir_all(out).and_then(|()| fs::rename(&second, out));
+    let failed = (results.ok()).filter(|results| symptom(results).is_some() && replace().is_ok());
+    let _ = fs::remove_dir_all(second);
+    failed
 }
 
 fn weigh(outcome: &Result<Results>) -> (Option<Verdict>, Option<String>) {

@@ -10,11 +10,11 @@ use crate::fault::clock::FREEZE;
 use crate::fault::disk::{CRASH_POINT, DISK_ERROR, POWER_OFF};
 use crate::fault::link::{CUT, HOLD, PARTITION};
 use crate::fault::process::{KILL, PAUSE};
-use crate::plan::{Kind, Plan, Setting, Step};
+use crate::plan::{Kind, Plan, Role, Setting, Step};
 use crate::run::plan_settings;
 use crate::store::Spec;
 use crate::store::hunt::Ingredients;
-use crate::system::SYSTEMS;
+use crate::system::{SYSTEMS, TUNE};
 use crate::workload::kv::{DISABLE, ENABLE, Feature};
 use crate::workload::register;
 
@@ -71,12 +71,16 @@ impl Case {
             Feature::of(self.workload()).partition(|feature| feature.known_harm().is_some());
         let enabled = rare.iter().filter(|it| on.contains(it)).join(",");
         let disabled = usual.iter().filter(|it| !on.contains(it)).join(",");
-        for (setting, names) in [(ENABLE, enabled), (DISABLE, disabled)] {
-            match names.is_empty() {
-                true => self.options.settings.0.remove(setting.name),
-                false => self.options.settings.0.insert(setting.name.into(), names),
-            };
-        }
+        self.set(&ENABLE, enabled);
+        self.set(&DISABLE, disabled);
+    }
+
+    /// Gives a setting a list, or leaves the setting out if the list is empty.
+    pub(super) fn set(&mut self, setting: &Setting, list: String) {
+        match list.is_empty() {
+            true => self.options.settings.0.remove(setting.name),
+            false => self.options.settings.0.insert(setting.name.into(), list),
+        };
     }
 
     /// The names of the system's own settings that it changes.
@@ -84,6 +88,32 @@ impl Case {
         let settings = SYSTEMS.iter().flat_map(|system| system.settings);
         let changed = settings.filter(|setting| self.options.settings.has(setting));
         changed.map(|setting| setting.name)
+    }
+
+    /// The choices among a system file's settings, each as `NAME:VALUE`.
+    pub(super) fn tuning(&self) -> impl Iterator<Item = &str> {
+        let choices = self.options.settings.0.get(TUNE.name).into_iter();
+        choices.flat_map(|choices| choices.split(','))
+    }
+
+    /// The same on fewer nodes, without the names for which no node is left.
+    pub(super) fn on_nodes(&self, nodes: usize) -> Case {
+        let (mut case, mut gone) = (self.clone(), Vec::new());
+        case.options.nodes = Some(nodes.min(self.options.nodes()));
+        case.steps.retain_mut(|step| {
+            if let Step::Let { names, target, .. } = step {
+                let others = usize::from(target.0 == [Role::Followers]);
+                // The last name stays, since an episode may treat it unlike the rest.
+                while names.len() > (nodes - others).max(2) {
+                    gone.push(Role::Named(names.remove(names.len() - 2)));
+                }
+            }
+            step.targets_mut().into_iter().all(|target| {
+                target.0.retain(|role| !gone.contains(role));
+                !target.0.is_empty()
+            })
+        });
+        case
     }
 
     pub(super) fn has_faults(&self) -> bool {
@@ -120,6 +150,7 @@ impl Case {
         (self.features().iter().map(Feature::to_string))
             .chain(kinds.map(|kind| kind.to_string()))
             .chain(self.system_settings().map(String::from))
+            .chain(self.tuning().map(String::from))
             .chain(sizes.map(|nodes| format!("{nodes} nodes")))
             .collect()
     }
@@ -186,5 +217,40 @@ impl Case {
             let _ = writeln!(text, "repeat {}\n  {round}\nend", self.rounds);
         }
         text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fault::parse_step;
+
+    fn case(steps: &str) -> Case {
+        Case {
+            options: Spec::default(),
+            steps: Result::from_iter(steps.split(';').map(parse_step)).unwrap(),
+            rounds: 1,
+        }
+    }
+
+    #[test]
+    fn a_case_for_five_nodes_fits_three_and_then_needs_only_those() {
+        let five = case("let a,b,c,d = followers; hold a,b,c; hold d; release b; release a");
+        let three = five.on_nodes(3);
+        let expected = case("let a,d = followers; hold a; hold d; release a");
+        assert_eq!(three.steps, expected.steps);
+        assert_eq!(three.needs().iter().join(", "), "3 nodes, hold");
+        assert!(three.needs().is_subset(&five.ingredients()));
+        assert!(!five.needs().is_subset(&three.ingredients()));
+    }
+
+    #[test]
+    fn a_fault_includes_the_milder_kinds_and_a_tuning_only_itself() {
+        let (kill, mut power) = (case("kill n1"), case("power-off n1"));
+        assert!(kill.needs().is_subset(&power.ingredients()));
+        assert!(!power.needs().is_subset(&kill.ingredients()));
+        let other = power.ingredients();
+        (power.options.settings.0).insert(TUNE.name.into(), "sync:off".into());
+        assert!(!power.needs().is_subset(&other));
     }
 }

@@ -12,13 +12,14 @@ use super::retry::{Retrier, chances_needed};
 use crate::check;
 use crate::plan::{Kind, Step};
 use crate::store::Spec;
+use crate::system::TUNE;
 use crate::workload::kv::{self, ENABLE, Feature};
 use crate::workload::watch;
 
 /// A failure has not come back once so many runs have passed.
 const TRIES: usize = 3;
-/// The runs that tell how often a case fails.
-const SAMPLE: usize = 4;
+/// At least so many runs tell how often a case fails.
+const SMALLEST_SAMPLE: usize = 4;
 const MOST_TRIES: usize = 8;
 /// A race that one episode won by luck gets so many chances in each run.
 const ROUNDS: usize = 3;
@@ -35,17 +36,18 @@ pub(super) struct Failure {
 }
 
 /// One thing less.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 enum Simplification {
     Nodes(usize),
     NoWatches,
     NoFault(Kind),
     NoSetting(&'static str),
+    NoTuning(String),
     NoFeature(Feature),
 }
 
 /// The simplest case that still fails, with every option of `given` as it is. There is none if the
-/// failure does not come back, or if the retrier is stopped first.
+/// failure does not come back. If the retrier is stopped, it is the simplest so far.
 pub(super) async fn isolate(
     failure: &Failure,
     given: &Spec,
@@ -56,11 +58,11 @@ pub(super) async fn isolate(
     let changes = simplifications(&case, given, retrier);
     let case = simplify(case, changes, 1, retrier).await;
     // To call one needed takes more runs, the more seldom the case fails.
-    let (failures, runs) = retrier.count(&case, SAMPLE, None).await;
+    let sample = retrier.jobs.clamp(SMALLEST_SAMPLE, MOST_TRIES);
+    let (failures, runs) = retrier.count(&case, sample, None).await;
     let tries = chances_needed(failures.max(1), runs.max(1)).min(MOST_TRIES);
     let changes = simplifications(&case, given, retrier);
-    let case = simplify(case, changes, tries, retrier).await;
-    (!retrier.stop.is_cancelled()).then_some(case)
+    Some(simplify(case, changes, tries, retrier).await)
 }
 
 /// The same case on the fewest nodes on which it fails.
@@ -82,6 +84,7 @@ fn simplifications(case: &Case, given: &Spec, retrier: &Retrier<'_>) -> VecDeque
     let kinds = case.steps.iter().filter_map(Step::begins).unique();
     let settings = case.system_settings();
     let settings = settings.filter(|name| !given.settings.0.contains_key(*name));
+    let tuning = case.tuning().filter(|_| !given.settings.has(&TUNE));
     let features = case.features().into_iter().rev();
     let is_fixed = |feature: &Feature| {
         (fixed.iter()).any(|it| it == feature || it.builds_on().contains(feature))
@@ -91,6 +94,7 @@ fn simplifications(case: &Case, given: &Spec, retrier: &Retrier<'_>) -> VecDeque
         .chain(watches)
         .chain(kinds.map(Simplification::NoFault))
         .chain(settings.map(Simplification::NoSetting))
+        .chain(tuning.map(|choice| Simplification::NoTuning(choice.into())))
         .chain(features.map(Simplification::NoFeature))
         .collect()
 }
@@ -103,10 +107,13 @@ async fn reproduce(Failure { case, load_time }: &Failure, retrier: &Retrier<'_>)
     let mut episodes = steps.rsplit(|step| *step == INTERMISSION);
     let last = episodes.find(|episode| episode.iter().any(|step| step.begins().is_some()));
     let last = last.map(|episode| case.with_steps([load, episode].concat()).repeated(ROUNDS));
-    let whole = case.has_faults().then(|| case.clone());
-    for candidate in [only_load, last, whole].into_iter().flatten() {
-        if retrier.ever_fails(&candidate, TRIES).await {
-            return Some(candidate);
+    let is_longer = case.has_faults() || *load_time > time;
+    let candidates = [only_load, last, is_longer.then(|| case.clone())];
+    let candidates = candidates.into_iter().flatten().collect_vec();
+    for batch in candidates.chunks((retrier.jobs / TRIES).max(1)) {
+        let fail = join_all(batch.iter().map(|case| retrier.ever_fails(case, TRIES))).await;
+        if let Some(simplest) = fail.iter().position(|fails| *fails) {
+            return Some(batch[simplest].clone());
         }
     }
     None
@@ -136,7 +143,7 @@ async fn simplify(
             [first, rest @ ..]
                 if spare.len() > 1 && !retrier.ever_fails(&simplest, TRIES).await =>
             {
-                changes.extend(rest);
+                changes.extend(rest.iter().cloned());
                 first.apply(&case)
             }
             _ => simplest,
@@ -149,12 +156,10 @@ fn is_of_kv(feature: &Feature) -> bool {
 }
 
 impl Simplification {
-    fn apply(self, case: &Case) -> Case {
+    fn apply(&self, case: &Case) -> Case {
         let (mut case, mut features) = (case.clone(), case.features());
-        match self {
-            Simplification::Nodes(nodes) => {
-                case.options.nodes = Some(nodes.min(case.options.nodes()));
-            }
+        match *self {
+            Simplification::Nodes(nodes) => return case.on_nodes(nodes),
             Simplification::NoWatches => {
                 if case.workload() == watch::NAME {
                     case.options.workload = Some(kv::NAME.into());
@@ -163,6 +168,10 @@ impl Simplification {
             }
             Simplification::NoFault(kind) => case.steps.retain(|step| step.begins() != Some(kind)),
             Simplification::NoSetting(name) => drop(case.options.settings.0.remove(name)),
+            Simplification::NoTuning(ref choice) => {
+                let others = case.tuning().filter(|it| it != choice).join(",");
+                case.set(&TUNE, others);
+            }
             Simplification::NoFeature(feature) => {
                 features.retain(|it| *it != feature && !it.builds_on().contains(&feature));
                 case.set_features(&features);

@@ -21,7 +21,7 @@ use super::retry::Retrier;
 use crate::analysis::hunt::Totals;
 use crate::check::Verdict;
 use crate::store::Folder;
-use crate::store::hunt::{Diagnosis, Entry, HEADER, Header, Shard, Signature, State};
+use crate::store::hunt::{Diagnosis, Entry, HEADER, Header, Shard, Signature, State, Symptom};
 
 /// A hunt's seed times this is its first run's seed, so that hunts with different seeds share no run.
 const SEEDS_PER_HUNT: u64 = 1_000_000;
@@ -29,8 +29,9 @@ const SEEDS_PER_HUNT: u64 = 1_000_000;
 const HOPELESS_AFTER: u64 = 12;
 /// So many runs keep their folders, of each isolated finding and of each cause of an unknown verdict.
 const KEPT_PER_CAUSE: usize = 3;
-/// After so many of a finding's runs have failed to come back, its others are not tried.
-const MOST_ISOLATIONS: usize = 3;
+/// One run in so many may reach one of the findings, in turn. A bug may be rare, or fixed since an
+/// earlier hunt, and what it needs must not go untested.
+const UNSTEERED: usize = 4;
 const INCONCLUSIVE: &str = "inconclusive";
 
 /// How long and how wide to search.
@@ -67,8 +68,10 @@ pub(super) struct Record {
     pub(super) totals: Totals,
     /// By seed, the failing runs that no signature covered when they ended.
     pub(super) failures: HashMap<u64, Failure>,
-    /// By seed, what is left of those that have been isolated.
-    pub(super) isolated: HashMap<u64, Case>,
+    /// The seeds of those whose isolation has begun.
+    pub(super) tried: HashSet<u64>,
+    /// By seed, what is left of those that have been isolated, and how long that took.
+    pub(super) isolated: HashMap<u64, (Case, Duration)>,
     /// The states that its runs have reached.
     pub(super) states: HashSet<State>,
     /// The first failure to write to the folder.
@@ -77,7 +80,7 @@ pub(super) struct Record {
 
 enum Ended {
     Run(Option<Box<(Entry, Option<Failure>)>>),
-    Isolation(u64, Signature, Option<Box<Case>>),
+    Isolation(u64, Signature, Option<Box<(Case, Duration)>>),
 }
 
 impl Search<'_> {
@@ -95,11 +98,11 @@ impl Search<'_> {
         let numbers = (u64::from(part) - 1..)
             .step_by(of as usize)
             .take(runs.map_or(usize::MAX, |runs| runs as usize));
-        let mut seeds =
-            numbers.map(|number| seed.wrapping_mul(SEEDS_PER_HUNT).wrapping_add(number));
+        let seeds = numbers.map(|number| seed.wrapping_mul(SEEDS_PER_HUNT).wrapping_add(number));
+        let mut seeds = (1..).zip(seeds);
         let (began, stop) = (Instant::now(), interrupt.child_token());
         let out_of_time = stop.child_token();
-        let (mut tried, mut isolating) = (HashSet::new(), HashSet::new());
+        let mut isolating = HashSet::new();
         let mut running = FuturesUnordered::new();
         loop {
             let left = budget.saturating_sub(began.elapsed());
@@ -108,19 +111,25 @@ impl Search<'_> {
             }
             while running.len() < jobs && !out_of_time.is_cancelled() {
                 let next = (self.limits.keep_going && isolating.len() < jobs.div_ceil(2))
-                    .then(|| next_to_isolate(record, &tried, &isolating));
+                    .then(|| next_to_isolate(record, &isolating));
                 if let Some((seed, signature)) = next.flatten() {
-                    tried.insert(seed);
+                    record.tried.insert(seed);
                     isolating.insert(signature.clone());
                     let failure = record.failures[&seed].clone();
                     let retrier = self.retrier(&signature, 1, out_of_time.clone());
                     let work = async move {
+                        let began = Instant::now();
                         let case = isolate(&failure, &self.space.given, &retrier).await;
-                        Ended::Isolation(seed, signature, case.map(Box::new))
+                        let case = case.filter(|_| !retrier.stop.is_cancelled());
+                        let isolated = case.map(|case| Box::new((case, began.elapsed())));
+                        Ended::Isolation(seed, signature, isolated)
                     };
                     running.push(work.boxed_local());
-                } else if let Some(seed) = seeds.next() {
-                    let found = record.totals.isolated_signatures();
+                } else if let Some((turn, seed)) = seeds.next() {
+                    let mut found = record.totals.isolated_signatures();
+                    if turn % UNSTEERED == 0 && !found.is_empty() {
+                        found.remove(turn / UNSTEERED % found.len());
+                    }
                     let case = self.space.draw(seed, self.length.min(left), &found);
                     let work = attempt(seed, case, self.run_folder(seed), began, &stop);
                     running.push(work.map(|it| Ended::Run(it.map(Box::new))).boxed_local());
@@ -132,10 +141,12 @@ impl Search<'_> {
             match tokio::time::timeout(Duration::from_secs(1), running.next()).await {
                 Ok(None) => return,
                 Ok(Some(Ended::Run(Some(run)))) => self.add_run(record, *run, &mut list),
-                Ok(Some(Ended::Isolation(seed, signature, case))) => {
+                Ok(Some(Ended::Isolation(seed, signature, isolated))) => {
                     isolating.remove(&signature);
-                    if let Some(case) = case {
-                        self.add_isolated(record, seed, signature, *case);
+                    if let Some(isolated) = isolated {
+                        let diagnosis = self.diagnose(seed, signature.symptom, &isolated.0);
+                        record.amend(self.folder, |header| header.diagnoses.push(diagnosis));
+                        record.isolated.insert(seed, *isolated);
                     }
                 }
                 Ok(Some(Ended::Run(None))) | Err(_) => {}
@@ -200,31 +211,19 @@ impl Search<'_> {
         record.note(written.context("cannot write the list of runs"));
     }
 
-    /// Records what the failure of this seed needs, and returns its signature from now on.
-    pub(super) fn add_isolated(
-        &self,
-        record: &mut Record,
-        seed: u64,
-        Signature { symptom, .. }: Signature,
-        case: Case,
-    ) -> Signature {
+    /// What the failure of this seed needs, if nothing more can be left out of its `case`.
+    pub(super) fn diagnose(&self, seed: u64, symptom: Symptom, case: &Case) -> Diagnosis {
         let needs = case.needs();
-        let audit_plans = (self.known_bugs).matching(case.workload(), &symptom, &needs, true);
-        let signature = Signature {
-            workload: case.workload().into(),
-            symptom,
-            needs: Some(needs),
-        };
-        record.isolated.insert(seed, case);
-        record.amend(self.folder, |header| {
-            header.diagnoses.push(Diagnosis {
-                seed,
-                signature: signature.clone(),
-                audit_plans,
-                shrunk: None,
-            });
-        });
-        signature
+        Diagnosis {
+            seed,
+            audit_plans: (self.known_bugs).matching(case.workload(), &symptom, &needs, true),
+            signature: Signature {
+                workload: case.workload().into(),
+                symptom,
+                needs: Some(needs),
+            },
+            shrunk: None,
+        }
     }
 
     /// Moves a run's folder into the hunt's, or else removes it. An entry without a folder still has
@@ -277,18 +276,16 @@ impl Record {
 }
 
 /// A failing run that no signature covers, of a finding that is not being isolated already.
-fn next_to_isolate(
-    record: &Record,
-    tried: &HashSet<u64>,
-    isolating: &HashSet<Signature>,
-) -> Option<(u64, Signature)> {
+fn next_to_isolate(record: &Record, isolating: &HashSet<Signature>) -> Option<(u64, Signature)> {
     let mut open = (record.totals.findings.iter()).filter(|it| {
         !it.known && it.signature.needs.is_none() && !isolating.contains(&it.signature)
     });
     open.find_map(|finding| {
-        let seeds = finding.entries.iter().map(|entry| entry.seed);
-        let seed = (seeds.take(MOST_ISOLATIONS))
-            .find(|seed| !tried.contains(seed) && record.failures.contains_key(seed))?;
+        // Ever fewer are tried while none comes back.
+        let seeds = (0usize..).zip(&finding.entries);
+        let seeds = seeds.filter(|(earlier, _)| *earlier == 0 || earlier.is_power_of_two());
+        let seed = (seeds.map(|(_, entry)| entry.seed))
+            .find(|seed| !record.tried.contains(seed) && record.failures.contains_key(seed))?;
         Some((seed, finding.signature.clone()))
     })
 }

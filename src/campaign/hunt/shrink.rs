@@ -7,6 +7,8 @@ use futures_util::{StreamExt, stream};
 
 use crate::plan::{Role, Step};
 
+/// The runs that tell how often a plan fails.
+pub(super) const SAMPLE: usize = 8;
 /// The most requests that a step is raised to: a server may limit one address's connections.
 const CROWD: usize = 64;
 /// What a sleep is raised to, so that the load meets the state that it sleeps in.
@@ -19,22 +21,22 @@ pub(super) struct Shrinker<Oracle> {
 }
 
 impl<Oracle: AsyncFn(&[Step]) -> Option<bool>> Shrinker<Oracle> {
-    const SAMPLE: usize = 8;
-
-    /// Shrinks a plan whose episodes are parted by `intermission`.
+    /// Shrinks a plan whose episodes are parted by `intermission`, and which had so many
+    /// failures in a sample.
     pub(super) async fn minimise(
         &self,
-        steps: &[Step],
+        (steps, failures): (&[Step], usize),
         intermission: &Step,
         show: &dyn Fn(usize),
     ) -> Vec<Step> {
         show(steps.len());
-        let (episodes, failures) = self.last_episodes(steps, intermission).await;
+        let episodes = self.last_episodes(steps, intermission).await;
+        let (episodes, failures) = episodes.unwrap_or((steps.to_vec(), failures));
         let (mut best, failures) = self.improve_odds(episodes, failures).await;
         // Without a floor, lucky failures would trade a good plan for one that seldom fails.
         let floor_of = |failures: usize| (failures * 2).div_ceil(3).max(2);
         let mut floor = floor_of(failures);
-        let tries = (2 * Self::SAMPLE).div_ceil(failures.max(2));
+        let tries = (2 * SAMPLE).div_ceil(failures.max(2));
         loop {
             show(best.len());
             // Without `load off` a plan is shorter, but its run is not simpler.
@@ -44,11 +46,9 @@ impl<Oracle: AsyncFn(&[Step]) -> Option<bool>> Shrinker<Oracle> {
                     .await
                     .then_some(at)
             });
-            let spare: Vec<_> = screened
-                .buffered(self.jobs)
-                .filter_map(ready)
-                .collect()
-                .await;
+            let spare = screened.buffer_unordered(self.jobs).filter_map(ready);
+            let mut spare: Vec<_> = spare.collect().await;
+            spare.sort_unstable();
             let (mut gone, mut batches) = (Vec::new(), vec![&spare[..]]);
             while let Some(batch @ [_, ..]) = batches.pop() {
                 let both = [&gone, batch].concat();
@@ -75,8 +75,12 @@ impl<Oracle: AsyncFn(&[Step]) -> Option<bool>> Shrinker<Oracle> {
     }
 
     /// A run stops soon after its violation, so the cause is likely in its last episode or two.
-    /// Returns the shortest such plan that fails again, and how often it does.
-    async fn last_episodes(&self, steps: &[Step], intermission: &Step) -> (Vec<Step>, usize) {
+    /// Returns the shortest such part of the plan that fails again, and how often it does.
+    async fn last_episodes(
+        &self,
+        steps: &[Step],
+        intermission: &Step,
+    ) -> Option<(Vec<Step>, usize)> {
         let load = steps
             .iter()
             .take_while(|step| matches!(step, Step::Load(_)))
@@ -85,13 +89,14 @@ impl<Oracle: AsyncFn(&[Step]) -> Option<bool>> Shrinker<Oracle> {
             .split(|step| step == intermission)
             .filter(|episode| !episode.is_empty())
             .collect();
-        for suspect in (1..=2).flat_map(|count| episodes.windows(count).rev().take(3 - count)) {
+        let counts = (1..=2).filter(|count| *count < episodes.len());
+        for suspect in counts.flat_map(|count| episodes.windows(count).rev().take(3 - count)) {
             let plan = [&steps[..load], &suspect.join(intermission)].concat();
             if let failures @ 1.. = self.failures(&plan).await {
-                return (plan, failures);
+                return Some((plan, failures));
             }
         }
-        (steps.to_vec(), self.failures(steps).await)
+        None
     }
 
     /// A plan that seldom fails cannot show which steps matter, so this tries more requests and
@@ -100,7 +105,7 @@ impl<Oracle: AsyncFn(&[Step]) -> Option<bool>> Shrinker<Oracle> {
         for change in [crowd, linger, crowd] {
             let mut plan = best.clone();
             plan.iter_mut().for_each(change);
-            if failures + 1 >= Self::SAMPLE || plan == best {
+            if failures + 1 >= SAMPLE || plan == best {
                 continue;
             }
             let more = self.failures(&plan).await;
@@ -115,14 +120,14 @@ impl<Oracle: AsyncFn(&[Step]) -> Option<bool>> Shrinker<Oracle> {
     async fn reaches(&self, floor: usize, steps: &[Step]) -> bool {
         match self.failures(steps).await {
             first if first < floor => false,
-            first if first + 1 >= Self::SAMPLE => true,
+            first if first + 1 >= SAMPLE => true,
             first => first + self.failures(steps).await >= 2 * floor,
         }
     }
 
     /// In how many runs of a sample the plan fails.
     async fn failures(&self, steps: &[Step]) -> usize {
-        let sample = stream::iter(0..Self::SAMPLE).map(|_| (self.oracle)(steps));
+        let sample = stream::iter(0..SAMPLE).map(|_| (self.oracle)(steps));
         sample
             .buffer_unordered(self.jobs)
             .filter(|fails| ready(*fails == Some(true)))
@@ -215,8 +220,10 @@ mod tests {
         let chance = RefCell::new(ChaCha8Rng::seed_from_u64(seed));
         let oracle = async |plan: &[Step]| Some(chance.borrow_mut().random_bool(odds(plan)));
         let shrinker = Shrinker { oracle, jobs: 4 };
+        let plan = steps(NOISY);
+        let failures = shrinker.failures(&plan).now_or_never().unwrap();
         shrinker
-            .minimise(&steps(NOISY), &steps("wait recovery")[0], &|_| {})
+            .minimise((&plan, failures), &steps("wait recovery")[0], &|_| {})
             .now_or_never()
             .unwrap()
     }

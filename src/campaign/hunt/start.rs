@@ -82,6 +82,7 @@ pub async fn hunt(
     let mut record = Record {
         totals: Totals::default(),
         failures: Default::default(),
+        tried: Default::default(),
         isolated: Default::default(),
         states: Default::default(),
         stored: Ok(()),
