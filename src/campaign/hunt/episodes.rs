@@ -9,7 +9,7 @@ use rand::seq::SliceRandom;
 use strum::VariantArray;
 
 use crate::fault::clock::FREEZE;
-use crate::fault::disk::{CRASH_POINT, DISK_ERROR, POWER_OFF};
+use crate::fault::disk::POWER_OFF;
 use crate::fault::link::{CUT, Effect, HOLD, PARTITION, partition};
 use crate::fault::process::{KILL, PAUSE};
 use crate::fault::{ClusterShape, Dice, family};
@@ -33,16 +33,14 @@ pub(super) const INTERMISSION: Step = Step::Wait {
 
 /// The steps that end whatever these may leave in force.
 pub(super) fn endings(steps: &[Step]) -> Vec<Step> {
+    let may_leave_nodes_down = |kind: &Kind| family(*kind).may_leave_nodes_down(*kind);
     let mut in_force = Vec::new();
     for step in steps {
         match step {
             Step::Fault(fault) => in_force.push(fault.kind),
             Step::End(end) if !end.optional => {
                 let is_whole = end.links == End::all(end.ending).links && end.process.is_none();
-                // A node may exit for as long as its disk fails.
-                let may_be_down = [DISK_ERROR, CRASH_POINT]
-                    .iter()
-                    .any(|it| in_force.contains(it));
+                let may_be_down = in_force.iter().any(may_leave_nodes_down);
                 in_force.retain(|kind| !(is_whole && end.ends(*kind)));
                 in_force.extend(may_be_down.then_some(KILL));
             }
@@ -52,7 +50,7 @@ pub(super) fn endings(steps: &[Step]) -> Vec<Step> {
     let is_needed = |ending: &&Ending| {
         let needs = |kind: &Kind| {
             kind.ended_by == Some(**ending)
-                || **ending == Ending::Restart && [DISK_ERROR, CRASH_POINT].contains(kind)
+                || **ending == Ending::Restart && may_leave_nodes_down(kind)
         };
         in_force.iter().any(needs)
     };
