@@ -31,7 +31,7 @@ fn affected(plan: &str) -> &'static [&'static str] {
         }
         "read-index-retry" => &ETCDS[1..3],
         "bare-comparison" | "deposed-revoker" | "refused-write" | "stale-renewal" => &ETCDS,
-        "lease-freeze" | "lease-pause" | "old-heartbeats" => &[CONSUL],
+        "lease-freeze" | "lease-pause" | "log-gap" | "old-heartbeats" => &[CONSUL],
         _ => panic!("say in benches/audit.rs which releases have the bug of {plan}"),
     }
 }

@@ -24,6 +24,7 @@ pub const BUILT_IN: &[(&str, &str)] = plans![
     "killed-compaction",
     "lease-freeze",
     "lease-pause",
+    "log-gap",
     "old-heartbeats",
     "read-index-retry",
     "refused-write",
