@@ -48,6 +48,7 @@ pub struct StepExecutor {
     /// That of the step that is being carried out.
     patience: Patience,
     changes: usize,
+    is_backoff_capped: bool,
 }
 
 /// Why a step was not carried out.
@@ -72,9 +73,7 @@ impl StepExecutor {
         subject: Option<Subject>,
         folder: &Folder,
     ) -> Result<StepExecutor> {
-        if test.spec.cap_tcp_backoff.is_some() {
-            lab.cap_tcp_backoff()?;
-        }
+        let is_backoff_capped = test.spec.cap_tcp_backoff.is_some() && lab.cap_tcp_backoff()?;
         let recorder = Rc::new(Recorder::new(folder)?);
         let shape = test.shape(subject.as_ref().map(|subject| &*subject.system));
         let database =
@@ -94,6 +93,7 @@ impl StepExecutor {
             roles: Roles::new(test.spec.nodes(), test.seed).among(&test.extras.hosts),
             patience: Patience::default(),
             changes: 0,
+            is_backoff_capped,
         })
     }
 
@@ -397,10 +397,11 @@ impl StepExecutor {
 
     /// How long it may be until every connection that a fault stalled is tried again.
     pub(super) fn tcp_backoff(&self) -> impl Future<Output = Duration> + use<> {
-        let timers = self.lab.tcp_timers();
+        // To list a host's sockets the kernel scans the whole machine's, which a capped timer is not worth.
+        let timers = (!self.is_backoff_capped).then(|| self.lab.tcp_timers());
         async move {
             let backoff =
-                tokio::task::spawn_blocking(move || timers.longest_backoff().ok().flatten());
+                tokio::task::spawn_blocking(move || timers?.longest_backoff().ok().flatten());
             backoff.await.ok().flatten().unwrap_or_default()
         }
     }

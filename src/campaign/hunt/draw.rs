@@ -323,7 +323,8 @@ impl Space {
         }
         let unit = options.election_timeout.unwrap_or(self.usual_timeout);
         let own = Dice::new(dice.chance.random(), unit, self.shape(options.nodes()));
-        let mut generator = EpisodeGenerator::new(own, kinds);
+        let is_heavy = !matches!(options.rate, None | Some(Rate::PerSecond(..50.0)));
+        let mut generator = EpisodeGenerator::new(own, kinds, is_heavy);
         let count = (time.as_millis() / (unit * EPISODE_UNITS).max(SHORTEST_EPISODE).as_millis())
             .clamp(1, MOST_EPISODES);
         let episodes = std::iter::repeat_with(|| match style {
@@ -333,7 +334,6 @@ impl Space {
         // A draw may leave out every fault that it was given.
         let episodes = episodes.filter(|steps| steps.iter().any(|step| step.begins().is_some()));
         // A heavy load is there to build up state, which it cannot do while the cluster is down.
-        let is_heavy = !matches!(options.rate, None | Some(Rate::PerSecond(..50.0)));
         let calm = Vec::from_iter(is_heavy.then_some(Step::Sleep(CALM)));
         let episodes = episodes.map(|steps| [&calm[..], &steps].concat());
         let episodes = episodes.take(count as usize).collect_vec();

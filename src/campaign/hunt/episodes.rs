@@ -21,6 +21,7 @@ use crate::plan::{
 pub(super) struct EpisodeGenerator {
     dice: Dice,
     kinds: Vec<Kind>,
+    has_load: bool,
     steps: Vec<Step>,
 }
 
@@ -60,10 +61,11 @@ pub(super) fn endings(steps: &[Step]) -> Vec<Step> {
 
 impl EpisodeGenerator {
     /// A generator that uses only these kinds of fault.
-    pub(super) fn new(dice: Dice, kinds: Vec<Kind>) -> EpisodeGenerator {
+    pub(super) fn new(dice: Dice, kinds: Vec<Kind>, has_load: bool) -> EpisodeGenerator {
         EpisodeGenerator {
             dice,
             kinds,
+            has_load,
             steps: Vec::new(),
         }
     }
@@ -145,7 +147,9 @@ impl EpisodeGenerator {
                 .extend([release, Request::background("read", victim.clone(), 1)]);
             self.sleep(0.005..0.05);
         }
-        self.sleep(0.02..0.15);
+        // A load needs longer than the plan's own reads to try each of its requests on the victim.
+        let stay = if self.has_load { 0.02..1.0 } else { 0.02..0.15 };
+        self.sleep(stay);
         self.steps.push(Step::End(End::all(Ending::Heal)));
         std::mem::take(&mut self.steps)
     }
