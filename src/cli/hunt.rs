@@ -26,8 +26,7 @@ const MEGABYTES_PER_NODE: u64 = 120;
 /// Search for bugs with random runs, and shrink the plans that find them
 ///
 /// An option that you give holds for every run. The hunt varies the rest: the workload and its
-/// requests, the faults, the number of nodes and the servers' settings. --faults limits the kinds
-/// of fault, and --time is about how long each run lasts (12s).
+/// requests, the faults, the number of nodes and the servers' settings.
 #[derive(Args)]
 #[command(after_help = "Examples:
   netsplit hunt --budget 10m
@@ -35,6 +34,11 @@ const MEGABYTES_PER_NODE: u64 = 120;
   netsplit hunt --system consul --reads leader
   netsplit hunt --seed 1 --shard 2/4 --out shard-2    Then: netsplit report shard-*",
     mut_arg("plan", |arg| arg.hide(true)),
+    mut_arg("workload", |arg| arg.help("What the clients do, as for `run` [default: all that the system serves]")),
+    mut_arg("faults", |arg| arg.help("The kinds of fault to draw from, as for `run`, or none [default: all]")),
+    mut_arg("nodes", |arg| arg.help("From 1 to 50 [default: 1, 3 or 5]")),
+    mut_arg("rate", |arg| arg.help("Operations a second, over all clients [default: up to 300]")),
+    mut_arg("time", |arg| arg.help("About how long each run lasts [default: 12s]")),
     mut_arg("fail-fast", |arg| arg.hide(true)),
 )]
 pub struct Hunt {
@@ -56,7 +60,7 @@ pub struct Hunt {
     /// Take the Kth of every N seeds, counting from 1
     #[arg(long, value_name = "K/N", default_value = "1/1")]
     shard: Shard,
-    /// How long shrinking may take, on top of the budget; 0 for none
+    /// How long shrinking may take, on top of the budget and before the runs that test its plans; 0 for none
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_duration)]
     shrink: Duration,
     #[command(flatten)]
@@ -89,6 +93,15 @@ impl Hunt {
                             hunt.subject, hunt.seed
                         ),
                     );
+                    for known in hunt.known.iter().filter(|it| it.needs.is_none()) {
+                        let (kind, workload) = (&known.symptom.kind, &known.workload);
+                        tell(
+                            self.output.json,
+                            format_args!(
+                                "A known finding has no needs, so it excuses every {kind:?} in the {workload:?} workload."
+                            ),
+                        );
+                    }
                     line.enable_steady_tick(Duration::from_millis(200));
                 }
                 Progress::LeftOut(kinds, why) => {

@@ -151,12 +151,15 @@ fn refuse_taken(name: &str, vocabulary: &Vocabulary) -> Result<()> {
 }
 
 fn log_line(words: &mut Words, vocabulary: &Vocabulary) -> Result<LogLine> {
+    // The options end the text, so that `--on n1 n2` cannot add to it.
+    let text = words.0.iter().take_while(|word| !word.starts_with("--"));
+    let text = words.0.drain(..text.count()).join(" ");
     let nodes = target(words.option("--on")?.as_deref().unwrap_or("all"))?;
     let name = words.option("--as")?;
     name.iter()
         .try_for_each(|name| refuse_taken(name, vocabulary))?;
     Ok(LogLine {
-        phrase: Phrase::new(&std::mem::take(&mut words.0))?,
+        phrase: Phrase::new(text)?,
         nodes,
         name,
     })

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
 /// Some words of a log line. Only letters and digits are compared, in either case, so that it does
 /// not matter how a plan spaces or quotes them.
@@ -13,14 +13,13 @@ pub struct Phrase {
 }
 
 impl Phrase {
-    /// The phrase of these words.
-    pub fn new(words: &[String]) -> Result<Phrase> {
-        if let Some(option) = words.iter().find(|word| word.starts_with("--")) {
-            bail!("`wait log` has no option {option}");
-        }
-        let written = words.join(" ");
+    /// The phrase with this text.
+    pub fn new(written: String) -> Result<Phrase> {
         let compared = letters_and_digits(&written);
-        ensure!(!compared.is_empty(), "expected some words of a log line");
+        ensure!(
+            !compared.is_empty(),
+            "expected some words of a log line, before any option"
+        );
         Ok(Phrase { written, compared })
     }
 

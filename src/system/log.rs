@@ -289,7 +289,7 @@ mod tests {
         let file = || tempfile::tempfile().unwrap();
         let log = Log::new(file(), file());
         let print = |text: &str| log.content().append(text.as_bytes(), Instant::now());
-        let phrase = Phrase::new(&["saved".into(), "snapshot".into()]).unwrap();
+        let phrase = Phrase::new("saved snapshot".into()).unwrap();
         let mut wait = Box::pin(log.await_line(&phrase));
         for piece in ["saved\nsnapshot\n", "I | Saved sn"] {
             print(piece);
