@@ -316,8 +316,10 @@ pub fn the_doctor_finds_what_is_there() {
     ] {
         assert!(found(what).ok && !found(what).optional, "{findings:?}");
     }
-    for what in ["FUSE", "ptrace"] {
-        assert!(found(what).ok && found(what).optional, "{findings:?}");
+    // A machine without udev opens the device only to root.
+    let has_fuse = File::options().write(true).open("/dev/fuse").is_ok();
+    for (what, ok) in [("FUSE", has_fuse), ("ptrace", true)] {
+        assert!(found(what).ok == ok && found(what).optional, "{findings:?}");
     }
     assert!(found("memory").what.contains("MB"));
     in_lab(config(1), async |lab| {

@@ -156,9 +156,11 @@ fn one_slot(place: &Place, client: &str) -> Ended {
          [node]\nprogram = 'sleep'\nargs = ['1h']\n[client]\n{client}"
     );
     let adapter = json!(include_str!("one_slot.py"));
+    // The adapter starts within the run's one second, much of which a version manager's wrapper can take.
+    let python = "'/usr/bin/python3', '-I', '-S'";
     place.write(
         "s.toml",
-        system.replace("ADAPTER", &format!("'python3', '-c', {adapter}")),
+        system.replace("ADAPTER", &format!("{python}, '-c', {adapter}")),
     );
     place.netsplit(
         "matrix --system s.toml --faults none --nodes 1 --clients 1 --mix 1:2:0 --time 1s --timeout 1m --seed 1 --jobs 3 --out matrix",

@@ -24,10 +24,11 @@ fn every_node_has_a_client_and_a_faulted_node_without_one_leaves_the_run_unknown
         "run {} --nodes 7 --reads stale --mix 4:1:0 --timeout 300ms --recovery 1m --plan p",
         small_etcd()
     );
-    place
-        .netsplit(&format!("{run} --fail-fast"))
-        .exits(1)
-        .says("node: n7");
+    // Any follower may be the first to give a stale answer, so the proof need not name n7.
+    place.netsplit(&format!("{run} --out all")).exits(1);
+    let history = place.lines("all/history.jsonl");
+    let is_answer_of_n7 = |event: &Value| event["node"] == "n7" && event["type"] == "ok";
+    assert!(history.iter().any(is_answer_of_n7));
     place
         .netsplit(&format!("{run} --clients 5 --reads linearizable"))
         .exits(2)

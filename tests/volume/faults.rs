@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -14,7 +14,7 @@ use netsplit::lab::volume::{
 use nix::mount::{MsFlags, mount};
 use nix::sys::mman::{self, MapFlags, ProtFlags, mmap, msync};
 use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, Uid};
 
 use crate::isolated::{private_folder, subject, unprivileged_subject};
 use crate::mounted::Mounted;
@@ -272,7 +272,13 @@ pub fn stalled_lab() {
 }
 
 pub fn sigkill_in_a_stall_leaves_nothing() {
-    for command in [subject("stalled_lab"), unprivileged_subject("stalled_lab")] {
+    let mut commands = vec![subject("stalled_lab"), unprivileged_subject("stalled_lab")];
+    // A machine without udev opens the device only to root, and other users must be told so.
+    if Uid::effective().is_root() && fs::metadata("/dev/fuse").unwrap().mode() & 0o006 != 0o006 {
+        let refused = run(commands.pop().unwrap());
+        refused.exits(101).says("sudo chmod 666 /dev/fuse");
+    }
+    for command in commands {
         let lab = Running::start(command);
         let folder = eventually("the stall", || {
             let folder = fs::read_link(format!("/proc/{}/cwd", lab.runner()?)).ok()?;
