@@ -148,7 +148,7 @@ fn for_an_hour(program: &str) {
 fn first_findings(program: &str, name: &str, options: &str, target: &str) {
     let found = seeds("1,2,3,4,5").into_iter().map(|seed| {
         let args = format!("{} {options} --json", hunt(program, name, &seed, "10m"));
-        let first = Place::new().netsplit(&args).json()["findings"][0].take();
+        let first = Place::new().netsplit(&args).json()["findings"][0].clone();
         println!("seed {seed}: {}", describe(&first));
         first
     });
