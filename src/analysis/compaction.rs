@@ -7,8 +7,6 @@ use anyhow::Result;
 use crate::store::Manifest;
 use crate::store::logs::{self, StoredLog};
 
-/// The models that judge compactions.
-pub(super) const MODELS: [&str; 2] = ["kv", "watch"];
 /// The start of the options that turn it on.
 const OPTION: &str = "auto-compaction";
 /// What etcd logs before it does so, with its newer logger and with its older one.

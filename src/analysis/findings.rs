@@ -9,6 +9,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::reason::reason;
+use crate::check::MODELS;
 use crate::store::hunt::{Entry, Header, Ingredients, Shrunk, Signature, Symptom};
 use crate::store::{PLAN, RESULTS, Results, read_json, read_stored};
 use crate::workload::{kv, register, set, watch};
@@ -19,23 +20,6 @@ pub const NO_RECOVERY: &str = "no-recovery";
 const CRASH: &str = "crash";
 /// A fatal line was cut at a length that its numbers shift, so only its beginning is compared.
 const FATAL_LINE_CHARS: usize = 160;
-
-/// Rules of which one bug breaks any, depending on what a client happens to see first.
-const ALIKE_RULES: [&[&str]; 4] = [
-    // A write is missed, and is called lost if the run lasts long enough to show that.
-    &["stale-read", "lost-write"],
-    // The store's replies fit no single sequence of revisions.
-    &[
-        "strict-serializable",
-        "revisions",
-        "failed-request",
-        "members-agree",
-    ],
-    // A watch misses an event, which may be its first.
-    &["reliable", "resumable"],
-    // A watch goes back, perhaps to an event that it has had.
-    &["ordered", "unique"],
-];
 
 /// The runs of a hunt that failed in one way.
 #[derive(Clone, Debug, Serialize)]
@@ -120,11 +104,16 @@ pub fn includes(workload: &str, other: &str) -> bool {
     workload == other || pairs.contains(&(workload, other))
 }
 
+/// Whether one bug may show as either kind of failure.
+pub fn are_alike(kind: &str, other: &str) -> bool {
+    let mut groups = MODELS.iter().flat_map(|model| model.alike_rules);
+    kind == other || groups.any(|rules| rules.contains(&kind) && rules.contains(&other))
+}
+
 impl Symptom {
     /// Whether two runs failed in the same way.
     pub fn is_like(&self, other: &Symptom) -> bool {
-        let has_both = |rules: &&[&str]| [self, other].iter().all(|it| rules.contains(&&*it.kind));
-        self == other || ALIKE_RULES.iter().any(has_both)
+        are_alike(&self.kind, &other.kind) && self.fatal_line == other.fatal_line
     }
 }
 

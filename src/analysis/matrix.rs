@@ -120,9 +120,11 @@ pub fn fill(cell: Cell, tier: Tier, run: &StoredRun, folder: &Path) -> Result<Ce
     })
 }
 
-/// The counts of a run in the folder `name`, if its workload was the set.
+/// The counts of a run in the folder `name`, if its workload was the set. Only its final reads
+/// tell a lost element from a stale one.
 fn set_run(name: &str, run: &StoredRun) -> Option<SetRun> {
     let analysis = Some(&run.results.analysis).filter(|analysis| analysis.model == set::NAME)?;
+    run.results.ending.final_reads_from?;
     let count = |fact| analysis.facts.get(fact).and_then(Value::as_u64);
     Some(SetRun {
         folder: name.into(),

@@ -87,7 +87,7 @@ impl StoredRun {
         {
             ending.doubts.push("no operation was recorded".into());
         }
-        if compaction::MODELS.contains(&manifest.workload()) {
+        if check::model(manifest.workload()).is_some_and(|model| model.judges_compactions) {
             ending.automatic_compaction |= compaction::may_be_automatic(&manifest, folder)?;
         }
         let results = judge_run(&history, ending, manifest, checking)?;

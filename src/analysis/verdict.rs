@@ -62,6 +62,8 @@ pub(super) fn judge_run(
             final_reads_from,
             caught_up_to: run.system_file.is_none().then_some(load_end),
         };
+    } else if ending.application_finished {
+        options.recovery = Recovery::ApplicationFinished;
     }
     // An application may use a model that no workload has.
     let overwrites = workload::find(run.workload()).is_ok_and(|workload| workload.overwrites);

@@ -37,6 +37,10 @@ pub struct Model {
     pub name: &'static str,
     /// What [`ModelOptions::consistency`] may be, the default first. Empty if there is no choice.
     pub levels: &'static [&'static str],
+    /// Groups of its rules of which one bug may break any, depending on what a client sees first.
+    pub alike_rules: &'static [&'static [&'static str]],
+    /// Whether it heeds [`ModelOptions::only_clients_compact`].
+    pub judges_compactions: bool,
     /// Whether a history's operations are this model's.
     pub recognises: fn(&History) -> bool,
     /// Its checks. The violation that is shown is that of the first to find one.

@@ -71,6 +71,8 @@ pub enum Recovery {
     Unknown,
     /// The test ended before its final reads.
     Unfinished,
+    /// An application ran to its end, and chose for itself which nodes to read last.
+    ApplicationFinished,
     /// Every node served again, and was then read. Times are nanoseconds on the history's clock.
     Finished {
         /// When the final reads began.

@@ -33,6 +33,9 @@ pub enum ViolationKind {
 }
 
 impl ViolationKind {
+    /// A read misses a write, which is called lost if the run lasts long enough to show that.
+    pub(super) const MISSED_WRITE: &[&str] = &["stale-read", "lost-write"];
+
     /// The kind with this name, such as `G-single`.
     pub fn rule(name: &'static str) -> Self {
         use ViolationKind::{ImpossibleCas, LostWrite, NeverWritten, NoOrder, Rule, StaleRead};

@@ -20,6 +20,7 @@ impl StepExecutor {
                 .doubts
                 .push(format!("{}: {error:#}", file.place("app.final")));
         }
+        ending.application_finished = true;
         match application.run_check(&spawner).await {
             Ok(check) => ending.checks.extend(check),
             Err(error) => ending

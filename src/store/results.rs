@@ -85,6 +85,9 @@ pub struct Ending {
     /// When the final reads began, as a `time` of the history.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub final_reads_from: Option<u64>,
+    /// Whether the user's application, which makes its own final reads, ran to its end.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub application_finished: bool,
     /// Each time that the run waited for the cluster to recover from its faults.
     pub recoveries: Vec<Recovery>,
     /// Whether the cluster stayed down although every fault had ended.

@@ -236,6 +236,7 @@ fn a_node_that_is_dead_at_the_end_hides_no_loss_unless_the_test_was_cut_short() 
     for (recovery, verdict) in [
         (Recovery::Unknown, Invalid),
         (Recovery::Unfinished, Unknown),
+        (Recovery::ApplicationFinished, Unknown),
     ] {
         let options = ModelOptions {
             recovery,
@@ -246,6 +247,30 @@ fn a_node_that_is_dead_at_the_end_hides_no_loss_unless_the_test_was_cut_short() 
                 .unwrap()
                 .check(&build(&events), &options, &Options::default());
         assert_eq!(analysis.verdict, verdict, "{analysis}");
+    }
+}
+
+#[test]
+fn a_run_that_was_cut_short_calls_a_missing_element_stale_and_not_lost() {
+    let history = build(&run(&[
+        "n1 add 1",
+        "n1 read [1]",
+        "n2 add 2",
+        "n1 read [1]",
+    ]));
+    for (recovery, kind, lost) in [
+        (Recovery::Unknown, "lost-write", 1),
+        (Recovery::ApplicationFinished, "lost-write", 1),
+        (Recovery::Unfinished, "stale-read", 0),
+    ] {
+        let options = ModelOptions {
+            recovery,
+            ..promised(false)
+        };
+        let model = check::model("set").unwrap();
+        let analysis = model.check(&history, &options, &Options::default());
+        assert_eq!(analysis.facts["lost"], lost);
+        assert_eq!(analysis.violation.unwrap().kind.name(), kind);
     }
 }
 

@@ -19,6 +19,8 @@ use crate::history::{Data, History, Operation, excerpt};
 pub(in crate::check) const MODEL: Model = Model {
     name: "append",
     levels: &Level::NAMES,
+    alike_rules: &[],
+    judges_compactions: false,
     recognises,
     checks,
     access,

@@ -3,7 +3,7 @@
 use super::api::Call;
 use super::calls::{self, Calls};
 use super::refusals::{self, Compactions};
-use super::rules::{COMPACTION, FAILED_REQUEST, REVISIONS, RULES, SERIALIZABLE};
+use super::rules::{ALIKE, COMPACTION, FAILED_REQUEST, REVISIONS, RULES, SERIALIZABLE};
 use super::store::Store;
 use super::{members, order, replay, words};
 use crate::check::analysis::Analysis;
@@ -18,6 +18,8 @@ use crate::history::{History, Operation, Outcome};
 pub(crate) const MODEL: Model = Model {
     name: "kv",
     levels: &[],
+    alike_rules: &[ALIKE],
+    judges_compactions: true,
     recognises,
     checks: |promised| vec![Box::new(Kv(promised.clone()))],
     access,

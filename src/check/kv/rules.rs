@@ -17,3 +17,6 @@ pub(in crate::check) const RULES: [(&str, &str); 5] = [
     ),
     (MEMBERS_AGREE, "Pairs of members compared"),
 ];
+
+/// Replies that fit no single sequence of revisions break any of these.
+pub(super) const ALIKE: &[&str] = &[SERIALIZABLE, REVISIONS, FAILED_REQUEST, MEMBERS_AGREE];

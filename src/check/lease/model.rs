@@ -17,6 +17,8 @@ use crate::history::{History, Operation, ValueId, periods};
 pub(in crate::check) const MODEL: Model = Model {
     name: "lease",
     levels: &[],
+    alike_rules: &[],
+    judges_compactions: false,
     recognises: |history| {
         let is_grant = |operation| matches!(call(history, operation), Some(Call::Grant(_)));
         history.names().all(|name| Call::NAMES.contains(&name))

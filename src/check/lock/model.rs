@@ -13,6 +13,8 @@ use crate::history::{History, counted};
 pub(in crate::check) const MODEL: Model = Model {
     name: "lock",
     levels: &[],
+    alike_rules: &[],
+    judges_compactions: false,
     recognises: |history| {
         let mut operations = history.operations().iter();
         history.names().all(|name| Verb::named(name).is_some())

@@ -11,6 +11,8 @@ use crate::history::{History, ValueId};
 pub const MODEL: Model = Model {
     name: "mutex",
     levels: &[],
+    alike_rules: &[],
+    judges_compactions: false,
     recognises: |history| !history.operations().is_empty() && fits(history),
     checks: |_| vec![Box::new(MutualExclusion)],
     access: |_, _| Access {

@@ -2,12 +2,14 @@
 
 use super::keys;
 use super::monitor::RegisterMonitor;
-use crate::check::{Access, Analysis, Check, Incremental, Model, Options};
+use crate::check::{Access, Analysis, Check, Incremental, Model, Options, ViolationKind};
 use crate::history::{Function, History};
 
 pub const MODEL: Model = Model {
     name: "register",
     levels: &[],
+    alike_rules: &[ViolationKind::MISSED_WRITE],
+    judges_compactions: false,
     recognises,
     checks: |_| vec![Box::new(Linearizable)],
     access: |_, operation| Access {

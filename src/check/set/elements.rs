@@ -102,7 +102,7 @@ impl<'a> LastReads<'a> {
         LastReads {
             marks,
             finals: last,
-            complete_from: first.filter(|_| is_complete),
+            complete_from: first.filter(|_| is_complete && !ending.is_open()),
         }
     }
 }

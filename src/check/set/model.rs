@@ -7,12 +7,16 @@ use super::explain::{self, evidence};
 use super::sets::{Ending, Sets, belongs, is_add, is_answered_read};
 use crate::check::pace::Pace;
 use crate::check::words::seconds;
-use crate::check::{Access, Analysis, Check, Incremental, Model, Options, Recovery, Table};
+use crate::check::{
+    Access, Analysis, Check, Incremental, Model, Options, Recovery, Table, ViolationKind,
+};
 use crate::history::{Function, History, Outcome, counted};
 
 pub const MODEL: Model = Model {
     name: "set",
     levels: &["eventual", "linearizable"],
+    alike_rules: &[ViolationKind::MISSED_WRITE],
+    judges_compactions: false,
     recognises: |history| {
         history.names().any(is_add) && history.operations().iter().all(|op| belongs(history, op))
     },
@@ -275,17 +279,12 @@ impl Incremental for SetMonitor {
     }
 
     fn violated(&mut self, history: &History) -> bool {
-        // A later read may bring any element back, so until the end a lost one is merely stale.
-        let is_certain = |element: &Element| match element.fate {
-            Fate::Lost => self.check.forbids(Fate::Stale),
-            fate => self.check.forbids(fate),
-        };
         self.pace.when_due(|| {
             let mut changed = std::mem::take(&mut self.changed).into_iter();
             changed.any(|set| {
                 follow(history, &self.sets[set], &Ending::OPEN)
                     .iter()
-                    .any(is_certain)
+                    .any(|element| self.check.forbids(element.fate))
             })
         })
     }

@@ -39,14 +39,21 @@ pub(super) struct Ending<'a> {
 }
 
 impl<'a> Ending<'a> {
-    /// That of a history that may go on.
+    /// That of a history that may go on, or was cut short. A later read might have any element.
     pub const OPEN: Ending<'static> = Ending {
         readers: None,
         quiet_from: u32::MAX,
         caught_up_to: None,
     };
 
+    pub fn is_open(&self) -> bool {
+        self.quiet_from == Ending::OPEN.quiet_from
+    }
+
     pub fn new(history: &'a History, recovery: Recovery) -> Self {
+        if recovery == Recovery::Unfinished {
+            return Ending::OPEN;
+        }
         let (operations, notes) = (history.operations(), history.notes());
         let reads = || operations.iter().filter(|op| is_answered_read(op));
         let last_read = reads().next_back().map_or(0, |read| read.call);

@@ -19,6 +19,8 @@ use crate::history::{History, Operation, counted};
 pub(crate) const MODEL: Model = Model {
     name: "watch",
     levels: &[],
+    alike_rules: rules::ALIKE,
+    judges_compactions: true,
     recognises: |history| {
         let is_known = |name| Call::NAMES.contains(&name) || kv::Call::NAMES.contains(&name);
         history.names().any(|name| name == "watch") && history.names().all(is_known)
@@ -53,27 +55,18 @@ impl Check for Watches {
         let mut findings = Findings::default();
         let limits = Limits::start(options);
         let ended = judge(history, &self.0, limits, &mut analysis, &mut findings);
-        let (doubt, ended) = match ended {
-            Ok(doubt) => (doubt, Ok(())),
-            Err(stopped) => (None, Err(stopped)),
-        };
         let rules = [&kv::RULES[..], &RULES].concat();
-        let analysis = findings.conclude(ended, analysis, history, &rules, deed);
-        match doubt.filter(|_| analysis.violation.is_none()) {
-            Some(why) => analysis.unsettled(why),
-            None => analysis,
-        }
+        findings.conclude(ended, analysis, history, &rules, deed)
     }
 }
 
-/// Returns why the watches showed too little for the history to be valid, if they did.
 fn judge(
     history: &History,
     promised: &ModelOptions,
     limits: Limits,
     analysis: &mut Analysis,
     findings: &mut Findings,
-) -> Result<Option<String>, Stopped> {
+) -> Result<(), Stopped> {
     let compactions = Compactions::read(history, promised);
     let mut store = kv::judge(
         history,
@@ -99,7 +92,10 @@ fn judge(
     tally(&watchers, analysis, findings);
     let is_silent = watchers.all.iter().all(|it| it.received.is_empty());
     let silence = is_silent.then(|| "no watch received anything".to_owned());
-    Ok(watchers.unmet_wait.or(silence))
+    if let Some(why) = watchers.unmet_wait.or(silence) {
+        findings.doubt(rules::RELIABLE, why);
+    }
+    Ok(())
 }
 
 /// Counts what the watches received, by where they began.

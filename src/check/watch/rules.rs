@@ -37,3 +37,6 @@ pub(super) const NEED_THE_STORE: [&str; 6] = [
     PREVIOUS_VALUES,
     ACCURATE,
 ];
+
+/// A missed event may be a watch's first, and a watch that goes back may meet an event that it has had.
+pub(super) const ALIKE: &[&[&str]] = &[&[RELIABLE, RESUMABLE], &[ORDERED, UNIQUE]];
