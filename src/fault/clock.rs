@@ -11,6 +11,7 @@ use rand::RngExt;
 use super::dice::{ClusterShape, Dice};
 use super::family::{Family, Injector, Testbed, Unprepared};
 use super::in_force::InForce;
+use super::process::PAUSE;
 use crate::history::FaultState;
 use crate::lab::clock::{self, Clock, MAX_RATE, MIN_RATE};
 use crate::lab::{Lab, NodeId};
@@ -117,6 +118,13 @@ impl Family for ClockFaults {
             _ => Skew::Rate(dice.pick(&[0.2, 0.5, 0.9, 1.1, 2.0, 5.0])),
         };
         Fault::new(kind, Scope::Nodes(target), skew)
+    }
+
+    fn milder_kinds(&self, kind: Kind) -> &'static [Kind] {
+        match kind {
+            FREEZE => &[PAUSE],
+            _ => &[],
+        }
     }
 
     fn injector(&self) -> Box<dyn Injector> {

@@ -64,6 +64,12 @@ pub trait Family: Sync {
         false
     }
 
+    /// The kinds whose work this one does too, so that a bug which needs one of them is the same
+    /// bug under this one.
+    fn milder_kinds(&self, _kind: Kind) -> &'static [Kind] {
+        &[]
+    }
+
     /// What carries out its faults in one lab.
     fn injector(&self) -> Box<dyn Injector>;
 }

@@ -241,6 +241,13 @@ impl Family for LinkFaults {
         }
     }
 
+    fn milder_kinds(&self, kind: Kind) -> &'static [Kind] {
+        match kind {
+            PARTITION | CUT | HOLD => &[PARTITION, CUT],
+            _ => &[],
+        }
+    }
+
     fn injector(&self) -> Box<dyn Injector> {
         Box::<LinkInjector>::default()
     }
@@ -257,10 +264,9 @@ fn from_one(words: &mut Words, option: &str) -> Result<Option<u16>> {
 #[derive(Default)]
 struct LinkInjector {
     active: Vec<Active>,
-    /// Each fault that named a port, until that port is seen to have been in use.
-    unproven: Vec<(Kind, u16)>,
-    /// The ports on which a connection was reset.
-    reset_ports: BTreeSet<u16>,
+    /// Each fault that named a port, and those of them that were seen to meet a packet.
+    on_ports: Vec<Fault>,
+    proven: Vec<Fault>,
 }
 
 struct Active {
@@ -281,10 +287,15 @@ impl Injector for LinkInjector {
                 port: port(fault),
             })
             .collect_vec();
-        (self.unproven).extend(port(fault).map(|port| (fault.kind, port)));
+        self.note_port_hits(testbed);
+        if port(fault).is_some() && !self.on_ports.contains(fault) {
+            self.on_ports.push(fault.clone());
+        }
         if fault.kind == RESET {
             let has_reset = testbed.lab.reset_connections(&traffic).await? > 0;
-            self.reset_ports.extend(port(fault).filter(|_| has_reset));
+            if has_reset && port(fault).is_some() && !self.proven.contains(fault) {
+                self.proven.push(fault.clone());
+            }
             return Ok(has_reset);
         }
         // A partition replaces the last one whole; any other fault replaces its kind on these links
@@ -303,6 +314,7 @@ impl Injector for LinkInjector {
     }
 
     async fn end(&mut self, end: &End, testbed: &mut Testbed<'_>) -> Result<bool> {
+        self.note_port_hits(testbed);
         let links = end
             .links
             .as_ref()
@@ -312,13 +324,12 @@ impl Injector for LinkInjector {
     }
 
     fn clean_up(&mut self, testbed: &mut Testbed<'_>) -> Result<()> {
-        let used = &testbed.lab.relay_report().ports | &self.reset_ports;
-        self.unproven.retain(|(_, port)| !used.contains(port));
         testbed.lab.clear_backlogs()
     }
 
     fn misses(&self) -> Vec<(Kind, &'static str)> {
-        let kinds = self.unproven.iter().map(|&(kind, _)| kind).unique();
+        let unproven = self.on_ports.iter().filter(|it| !self.proven.contains(it));
+        let kinds = unproven.map(|fault| fault.kind).unique();
         kinds
             .map(|kind| (kind, "nothing on its links used the port that it named"))
             .collect()
@@ -353,6 +364,20 @@ fn port(fault: &Fault) -> Option<u16> {
 }
 
 impl LinkInjector {
+    /// Called before each change, so that a packet counts only for the faults that it met.
+    fn note_port_hits(&mut self, testbed: &Testbed<'_>) {
+        if self.active.iter().all(|it| port(&it.fault).is_none()) {
+            return;
+        }
+        let hits = testbed.lab.take_port_hits();
+        for Active { fault, links, .. } in &self.active {
+            let is_own = |hit: &Traffic| hit.port == port(fault) && links.contains(&hit.link);
+            if hits.iter().any(is_own) && !self.proven.contains(fault) {
+                self.proven.push(fault.clone());
+            }
+        }
+    }
+
     /// Forgets the faults that `ends` picks, on these links or all, and returns the traffic that had any.
     fn remove(
         &mut self,

@@ -1,5 +1,6 @@
 //! The lab as a whole: what its owner can ask of it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -128,6 +129,11 @@ impl Lab {
     /// What the relay has done so far.
     pub fn relay_report(&self) -> RelayReport {
         self.links.report()
+    }
+
+    /// Where a packet has met a fault that was narrowed to a port, since this was last called.
+    pub fn take_port_hits(&self) -> BTreeSet<Traffic> {
+        self.links.take_port_hits()
     }
 
     /// Why this machine, and not the database, may be to blame for a node's death.

@@ -139,6 +139,15 @@ impl Links {
         Ok(())
     }
 
+    pub fn take_port_hits(&self) -> BTreeSet<Traffic> {
+        let switch = lock(&self.0);
+        switch
+            .relay
+            .iter()
+            .flat_map(Relay::take_port_hits)
+            .collect()
+    }
+
     pub fn report(&self) -> RelayReport {
         let switch = &mut *lock(&self.0);
         let mut report = switch.relay.as_ref().map(Relay::report).unwrap_or_default();

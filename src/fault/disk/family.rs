@@ -11,6 +11,7 @@ use super::steps::{
 };
 use crate::fault::dice::{ClusterShape, Dice};
 use crate::fault::family::{Family, Injector};
+use crate::fault::process::KILL;
 use crate::lab::volume::{self, Call, CrashAction, DiskError, Speed};
 use crate::lab::{self, Lab};
 use crate::plan::{Fault, Kind, Scope, Target, Words};
@@ -76,6 +77,14 @@ impl Family for DiskFaults {
 
     fn may_leave_nodes_down(&self, kind: Kind) -> bool {
         [DISK_ERROR, CRASH_POINT].contains(&kind)
+    }
+
+    fn milder_kinds(&self, kind: Kind) -> &'static [Kind] {
+        match kind {
+            POWER_OFF => &[KILL],
+            CRASH_POINT => &[POWER_OFF, KILL, DISK_ERROR],
+            _ => &[],
+        }
     }
 
     fn injector(&self) -> Box<dyn Injector> {

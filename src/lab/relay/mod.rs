@@ -3,7 +3,7 @@
 mod report;
 mod schedule;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
@@ -109,6 +109,10 @@ impl Relay {
     pub fn take_probes(&self) -> Result<Vec<Probe>> {
         ensure!(!self.thread.is_finished(), "the relay has stopped");
         Ok(self.caught_up(|core| std::mem::take(&mut core.probes)))
+    }
+
+    pub fn take_port_hits(&self) -> BTreeSet<Traffic> {
+        self.caught_up(|core| core.schedule.take_port_hits())
     }
 
     pub fn report(&self) -> RelayReport {

@@ -1,6 +1,5 @@
 //! What the relay did.
 
-use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -26,9 +25,6 @@ pub struct RelayReport {
     pub lateness_p50_us: u64,
     pub lateness_p99_us: u64,
     pub lateness_max_us: u64,
-    /// The ports on which some packet met a fault that was narrowed to that port.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub ports: BTreeSet<u16>,
 }
 
 impl RelayReport {

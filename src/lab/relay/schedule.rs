@@ -4,7 +4,7 @@
 //! queues of its two ports, where there are any, and then that of its link.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
@@ -83,6 +83,7 @@ pub(super) struct Schedule {
     serial: u64,
     bytes: usize,
     counts: RelayReport,
+    port_hits: BTreeSet<Traffic>,
     lateness_us: Histogram<u64>,
 }
 
@@ -95,6 +96,7 @@ impl Schedule {
             serial: 0,
             bytes: 0,
             counts: RelayReport::default(),
+            port_hits: BTreeSet::new(),
             lateness_us: Histogram::new_with_max(3_600_000_000, 2).expect("the bounds are valid"),
         }
     }
@@ -148,7 +150,8 @@ impl Schedule {
         for port in ports.map(Some).chain([None]) {
             let queue = self.queues.get(&Traffic { link, port });
             if let Some(queue) = queue.filter(|queue| queue.state != LinkState::default()) {
-                self.counts.ports.extend(port);
+                self.port_hits
+                    .extend(port.map(|port| Traffic::on_port(link, port)));
                 is_cut |= queue.state.cut;
             }
         }
@@ -266,6 +269,10 @@ impl Schedule {
             queue.on_the_way > 0
                 || (within(queue.last_due, QUIET) && within(queue.last_fault, LINGER))
         })
+    }
+
+    pub fn take_port_hits(&mut self) -> BTreeSet<Traffic> {
+        std::mem::take(&mut self.port_hits)
     }
 
     pub fn report(&self) -> RelayReport {
