@@ -107,9 +107,13 @@ impl Database {
             cluster.add_process(host, "clients", Purpose::Clients, None);
         }
         let probes = || nodes.iter().map(|_| system.client(probe.clone())).collect();
-        let leaders = facts
-            .knows_leader()
-            .then(|| LeaderWatch::start(probes(), facts.leadership == Leadership::Named));
+        let leaders = facts.knows_leader().then(|| {
+            LeaderWatch::start(
+                probes(),
+                facts.leadership == Leadership::Named,
+                test.spec.leader_poll,
+            )
+        });
         let workload = test.build_workload()?;
         let readiness = Readiness::new(probes(), workload.clone());
 

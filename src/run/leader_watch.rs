@@ -16,18 +16,23 @@ use crate::workload::Failure;
 
 const STATUS_TIMEOUT: Duration = Duration::from_secs(3);
 /// Between a node's polls, for each node in the lab, so that the total load is the same at any size.
-const IDLE_INTERVAL: Duration = Duration::from_millis(20);
-const HURRIED_INTERVAL: Duration = Duration::from_millis(4);
+const USUAL_INTERVAL: Duration = Duration::from_millis(20);
+/// Polls come so many times as often while something waits for them.
+const HURRY: u32 = 5;
+/// Or a long interval would make a healthy cluster miss a deadline.
+const LONGEST_HURRIED: Duration = Duration::from_millis(200);
 
 /// Polls every node in the background.
 pub(super) struct LeaderWatch {
     shared: Rc<Shared>,
+    interval: Duration,
     _polls: JoinSet<()>,
 }
 
 struct Shared {
     views: RefCell<Views>,
     hurry: Notify,
+    polled: Notify,
 }
 
 /// The latest word from each node.
@@ -51,9 +56,13 @@ struct View {
 
 impl LeaderWatch {
     /// `clients` has one client for each node.
-    pub(super) fn start(clients: Vec<Box<dyn Client>>, followers_tell: bool) -> LeaderWatch {
+    pub(super) fn start(
+        clients: Vec<Box<dyn Client>>,
+        followers_tell: bool,
+        interval: Option<Duration>,
+    ) -> LeaderWatch {
         let nodes: Vec<_> = clients.iter().map(|_| View::default()).collect();
-        let interval = IDLE_INTERVAL * nodes.len().max(5) as u32;
+        let interval = interval.unwrap_or(USUAL_INTERVAL * nodes.len().max(5) as u32);
         let views = RefCell::new(Views {
             members: (0..nodes.len()).map(NodeId::new).collect(),
             nodes,
@@ -65,6 +74,7 @@ impl LeaderWatch {
             Rc::new(Shared {
                 views,
                 hurry: Notify::new(),
+                polled: Notify::new(),
             }),
             JoinSet::new(),
         );
@@ -78,12 +88,14 @@ impl LeaderWatch {
                         views.nodes[node.index()].failure = status.clone().err();
                         views.update(node, status.ok());
                     }
+                    shared.polled.notify_waiters();
                     let _ = timeout(interval, shared.hurry.notified()).await;
                 }
             });
         }
         LeaderWatch {
             shared,
+            interval,
             _polls: polls,
         }
     }
@@ -120,13 +132,24 @@ impl LeaderWatch {
 
     /// Polls faster until `found` finds something.
     pub(super) async fn until<T>(&self, found: impl Fn(&Views) -> Option<T>) -> T {
-        loop {
-            if let Some(result) = found(&self.shared.views.borrow()) {
-                return result;
+        let hurry = async {
+            loop {
+                self.shared.hurry.notify_waiters();
+                sleep(LONGEST_HURRIED.min(self.interval / HURRY)).await;
             }
-            self.shared.hurry.notify_waiters();
-            let nodes = self.shared.views.borrow().nodes.len();
-            sleep(HURRIED_INTERVAL * nodes.max(5) as u32).await;
+        };
+        let look = async {
+            loop {
+                if let Some(result) = found(&self.shared.views.borrow()) {
+                    return result;
+                }
+                self.shared.polled.notified().await;
+            }
+        };
+        tokio::select! {
+            biased;
+            never = hurry => never,
+            result = look => result,
         }
     }
 

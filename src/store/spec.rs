@@ -121,6 +121,9 @@ spec! {
     /// How long it may take to recover, and a plan's `wait` to end [default: 10s, or 30s for
     /// Consul, after TCP's backoff]
     recovery: Duration = ("recovery", "DURATION", Cluster, IN_PLANS, positive_duration, print_duration),
+    /// How often each node is asked who leads, unless a step is waiting for that. The role `leader`
+    /// may be so much out of date [default: 100ms, more for many nodes]
+    leader_poll: Duration = ("leader-poll", "DURATION", Cluster, IN_PLANS, positive_duration, print_duration),
     /// Fixes netsplit's choices, though not the database's scheduling [default: random]
     seed: u64 = ("seed", "N", Cluster, IN_PLANS, |text| Ok(text.parse()?), ToString::to_string),
     /// What the clients do [default: register]
