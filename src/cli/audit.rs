@@ -67,7 +67,7 @@ impl Audit {
             let (test, subject) = &surveyed;
             let folder = Folder::create(out.as_deref(), "audit").map_err(BadInput)?;
             // Fewer than a hunt, since a crowded machine would upset the plans' timing.
-            let jobs = (self.jobs).unwrap_or_else(|| default_jobs(test.spec.nodes()).div_ceil(2));
+            let jobs = (self.jobs).unwrap_or_else(|| default_jobs(2, test.spec.nodes()));
             let plans = counted(audit.plans() as u64, "plan");
             tell(json, format_args!("{}: {plans}", subject.installed));
             let mut findings = audit

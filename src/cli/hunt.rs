@@ -20,7 +20,7 @@ use crate::report::junit::Case;
 use crate::store::hunt::Shard;
 
 /// A lab spends most of its time waiting for timeouts.
-const LABS_PER_CORE: usize = 4;
+const LABS_PER_CORE: usize = 6;
 const MEGABYTES_PER_NODE: u64 = 120;
 
 /// Search for bugs with random runs, and shrink the plans that find them
@@ -38,7 +38,7 @@ const MEGABYTES_PER_NODE: u64 = 120;
     mut_arg("faults", |arg| arg.help("The kinds of fault to draw from, as for `run`, or none [default: all]")),
     mut_arg("nodes", |arg| arg.help("From 1 to 50 [default: 1, 3 or 5]")),
     mut_arg("rate", |arg| arg.help("Operations a second, over all clients [default: up to 300]")),
-    mut_arg("time", |arg| arg.help("About how long each run lasts [default: 12s]")),
+    mut_arg("time", |arg| arg.help("About how long each run lasts [default: 20s]")),
     mut_arg("fail-fast", |arg| arg.hide(true)),
 )]
 pub struct Hunt {
@@ -54,7 +54,7 @@ pub struct Hunt {
     /// The folder of an earlier hunt: avoid what it found, and fail only for something new
     #[arg(long, value_name = "DIR")]
     known: Vec<PathBuf>,
-    /// Labs at once [default: four for each core, as memory allows]
+    /// Labs at once [default: six for each core, as memory allows]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
     jobs: Option<u16>,
     /// Take the Kth of every N seeds, counting from 1
@@ -71,9 +71,10 @@ pub struct Hunt {
 
 impl Hunt {
     pub fn execute(self) -> Result<Exit> {
-        let jobs = self
-            .jobs
-            .map_or_else(|| default_jobs(self.options.0.nodes()), usize::from);
+        let jobs = self.jobs.map_or_else(
+            || default_jobs(LABS_PER_CORE, self.options.0.nodes()),
+            usize::from,
+        );
         let limits = Limits {
             budget: self.budget,
             runs: self.runs,
@@ -151,9 +152,10 @@ impl Hunt {
     }
 }
 
-pub(super) fn default_jobs(nodes: usize) -> usize {
-    let by_cores = std::thread::available_parallelism().map_or(1, usize::from) * LABS_PER_CORE * 5
-        / nodes.max(5);
+/// How many labs fit, with so many of five nodes on each core.
+pub(super) fn default_jobs(per_core: usize, nodes: usize) -> usize {
+    let by_cores =
+        std::thread::available_parallelism().map_or(1, usize::from) * per_core * 5 / nodes.max(5);
     let by_memory =
         lab::available_megabytes().map_or(1, |free| free / (MEGABYTES_PER_NODE * nodes as u64));
     by_cores.min(by_memory as usize).max(1)

@@ -53,7 +53,7 @@ impl Matrix {
             // Fewer than a hunt, since a crowded machine would swamp the latencies.
             let jobs = self
                 .jobs
-                .unwrap_or_else(|| default_jobs(test.spec.nodes()).div_ceil(2));
+                .unwrap_or_else(|| default_jobs(2, test.spec.nodes()));
             tell(
                 json,
                 format_args!(

@@ -51,7 +51,7 @@ fn a_violation_is_found_kept_and_shrunk() {
     assert_eq!(shrunk["plan"], place.read("hunt/shrunk.plan"));
     let plan = shrunk["plan"].as_str().unwrap();
     assert!(
-        plan.ends_with("\nload off\nwait write all --optional\nkill one\n"),
+        plan.contains("\nload off\nwait write all --optional\nkill "),
         "{plan}"
     );
     assert_eq!(

@@ -2,14 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
+use std::time::Duration;
 
 use itertools::Itertools;
 
 use super::episodes::{INTERMISSION, endings};
-use crate::fault::clock::FREEZE;
-use crate::fault::disk::{CRASH_POINT, DISK_ERROR, POWER_OFF};
-use crate::fault::link::{CUT, HOLD, PARTITION};
-use crate::fault::process::{KILL, PAUSE};
+use crate::fault::family;
 use crate::plan::{Kind, Plan, Role, Setting, Step};
 use crate::run::plan_settings;
 use crate::store::Spec;
@@ -21,6 +19,8 @@ use crate::workload::register;
 /// The sizes that a hunt gives a cluster.
 pub(super) const SIZES: [usize; 3] = [1, 3, 5];
 const MOST_ROUNDS: usize = 16;
+/// A shorter load would save little beside the time that a cluster takes to start.
+const SHORTEST_SLEEP: Duration = Duration::from_secs(2);
 
 /// A run's options and steps.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,18 +36,6 @@ pub(super) fn named_features(options: &Spec, setting: &Setting) -> BTreeSet<Feat
     let names = options.settings.0.get(setting.name).into_iter();
     let names = names.flat_map(|names| names.split(','));
     names.flat_map(str::parse).collect()
-}
-
-/// The kinds of fault that this one does the work of, so that a bug which needs one of them is the
-/// same bug under this one.
-fn milder_kinds(kind: Kind) -> &'static [Kind] {
-    match kind {
-        PARTITION | CUT | HOLD => &[PARTITION, CUT],
-        FREEZE => &[PAUSE],
-        POWER_OFF => &[KILL],
-        CRASH_POINT => &[POWER_OFF, KILL, DISK_ERROR],
-        _ => &[],
-    }
 }
 
 impl Case {
@@ -117,7 +105,7 @@ impl Case {
     }
 
     pub(super) fn has_faults(&self) -> bool {
-        self.steps.iter().any(|step| step.begins().is_some())
+        self.kinds().next().is_some()
     }
 
     /// What its bug needs, once nothing more can be left out of it.
@@ -128,11 +116,12 @@ impl Case {
 
     /// All that it has which a bug may need.
     pub(super) fn ingredients(&self) -> Ingredients {
-        let milder = self.kinds().flat_map(milder_kinds).copied();
-        self.named(self.kinds().chain(milder), self.sizes())
+        let milder = (self.kinds()).flat_map(|kind| family(kind).milder_kinds(kind));
+        self.named(self.kinds().chain(milder.copied()), self.sizes())
     }
 
-    fn kinds(&self) -> impl Iterator<Item = Kind> {
+    /// The kind of each of its faults.
+    pub(super) fn kinds(&self) -> impl Iterator<Item = Kind> {
         self.steps.iter().filter_map(Step::begins)
     }
 
@@ -181,6 +170,20 @@ impl Case {
                 rounds: self.rounds.saturating_mul(times).min(MOST_ROUNDS),
                 ..self.clone()
             },
+        }
+    }
+
+    /// The same with a third of the chances to fail, if it can be that short.
+    pub(super) fn shortened(&self) -> Option<Case> {
+        match self.steps[..] {
+            [Step::Sleep(time)] => (time > SHORTEST_SLEEP).then(|| {
+                let third = Duration::from_secs(time.as_secs().div_ceil(3));
+                self.with_steps(vec![Step::Sleep(third.max(SHORTEST_SLEEP))])
+            }),
+            _ => (self.rounds > 1).then(|| Case {
+                rounds: self.rounds.div_ceil(3),
+                ..self.clone()
+            }),
         }
     }
 
@@ -242,6 +245,15 @@ mod tests {
         assert_eq!(three.needs().iter().join(", "), "3 nodes, hold");
         assert!(three.needs().is_subset(&five.ingredients()));
         assert!(!five.needs().is_subset(&three.ingredients()));
+    }
+
+    #[test]
+    fn a_load_is_shortened_by_its_time_and_an_episode_by_its_rounds() {
+        let shorter = |case| std::iter::successors(Some(case), Case::shortened).collect_vec();
+        let loads = ["sleep 20s", "sleep 7s", "sleep 3s", "sleep 2s"].map(case);
+        assert_eq!(shorter(loads[0].clone()), loads);
+        let episodes = [4, 2, 1].map(|rounds| case("kill n1; sleep 9s").repeated(rounds));
+        assert_eq!(shorter(episodes[0].clone()), episodes);
     }
 
     #[test]

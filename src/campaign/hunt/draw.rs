@@ -25,10 +25,13 @@ use crate::workload::kv::{DISABLE, ENABLE, Feature};
 use crate::workload::register::{self, MIX};
 use crate::workload::{Definition, Tier, WORKLOADS, set};
 
+/// The most operations a second that a hunt asks for.
+pub(super) const HIGHEST_RATE: f64 = 300.0;
 /// About how many election timeouts an episode and its recovery take.
 const EPISODE_UNITS: u32 = 4;
 /// Starting a process and TCP's timers do not shrink with the election timeout.
 const SHORTEST_EPISODE: Duration = Duration::from_secs(3);
+const SHORTEST_POLL: Duration = Duration::from_millis(200);
 const CALM: Duration = Duration::from_secs(1);
 const MOST_EPISODES: u128 = 40;
 /// So many draws of one workload are looked at for a run that avoids every finding.
@@ -172,8 +175,8 @@ impl Space {
 
         // Load hides some bugs as surely as it shows others.
         let rates: &[_] = match works_without_load && style != Style::NoFaults {
-            true => &[0.0, 0.0, 0.0, 3.0, 3.0, 30.0, 30.0, 300.0],
-            false => &[50.0, 100.0, 200.0, 300.0],
+            true => &[0.0, 0.0, 0.0, 3.0, 3.0, 30.0, 30.0, 100.0],
+            false => &[50.0, 100.0, 200.0, HIGHEST_RATE],
         };
         let rate = Some(dice.pick(rates)).filter(|rate| *rate > 0.0);
         options.rate = options.rate.or(rate.map(Rate::PerSecond));
@@ -222,7 +225,7 @@ impl Space {
         let can_lag =
             self.cluster.nodes >= 3 && self.kinds.iter().any(|it| LAGGING_KINDS.contains(it));
         let (quiet, lagging) = if works_without_load {
-            (0.0, 0.6)
+            (0.0, 0.7)
         } else {
             (0.3, 0.3)
         };
@@ -241,7 +244,7 @@ impl Space {
         // misled among five, and meets the servers' other timers as users would at the usual timeout.
         let (sizes, usual): (&[usize], _) = match style {
             Style::NoFaults => (&[1, 3], 0.0),
-            Style::LaggingNode => (&[3, 5, 5], 0.6),
+            Style::LaggingNode => (&[3, 5, 5, 5], 0.6),
             Style::OverlappingFaults => (&[1, 3, 3, 3, 5], 0.3),
         };
         let has_faults = |nodes| self.kinds.is_empty() || !self.kinds_for(nodes).is_empty();
@@ -251,15 +254,21 @@ impl Space {
         let mut timeouts = self.election_timeouts.clone();
         timeouts.retain(|time| style == Style::LaggingNode || *time < self.usual_timeout);
         let is_usual = timeouts.is_empty() || dice.chance.random_bool(usual);
+        let nodes = match sizes.is_empty() {
+            true => self.cluster.nodes,
+            false => dice.pick(&sizes),
+        };
+        let election_timeout = match is_usual {
+            true => self.given.election_timeout,
+            false => Some(dice.pick(&timeouts)),
+        };
+        // At the usual rate, the polls take more time than all else that an idle cluster does.
+        let poll = election_timeout.unwrap_or(self.usual_timeout).as_millis() / 2;
+        let poll = Duration::from_millis(poll as u64).max(SHORTEST_POLL);
         Spec {
-            nodes: Some(match sizes.is_empty() {
-                true => self.cluster.nodes,
-                false => dice.pick(&sizes),
-            }),
-            election_timeout: match is_usual {
-                true => self.given.election_timeout,
-                false => Some(dice.pick(&timeouts)),
-            },
+            nodes: Some(nodes),
+            election_timeout,
+            leader_poll: self.given.leader_poll.or(Some(poll)),
             time: None,
             faults: None,
             fail_fast: Some(On),
@@ -291,7 +300,7 @@ impl Space {
             let sure = allowed.iter().filter(|kind| LAGGING_KINDS.contains(kind));
             let sure = dice.pick(&sure.copied().collect_vec());
             let share = |kind| match kind {
-                FREEZE | POWER_OFF => 0.15,
+                FREEZE | POWER_OFF => 0.1,
                 _ => f64::from(LAGGING_KINDS.contains(&kind)) * 0.9,
             };
             allowed.retain(|kind| *kind == sure || dice.chance.random_bool(share(*kind)));
@@ -318,15 +327,20 @@ impl Space {
         };
         if kinds.is_empty() {
             // Without timeouts to wait for, a run does as much in less time.
-            let millis = (time / 2).as_millis().max(1000);
+            let millis = (time / 3).as_millis().max(1000);
             return vec![Step::Sleep(Duration::from_millis(millis as u64))];
         }
         let unit = options.election_timeout.unwrap_or(self.usual_timeout);
         let own = Dice::new(dice.chance.random(), unit, self.shape(options.nodes()));
         let is_heavy = !matches!(options.rate, None | Some(Rate::PerSecond(..50.0)));
         let mut generator = EpisodeGenerator::new(own, kinds, is_heavy);
-        let count = (time.as_millis() / (unit * EPISODE_UNITS).max(SHORTEST_EPISODE).as_millis())
-            .clamp(1, MOST_EPISODES);
+        let shortest = match style {
+            // It seldom starts a process.
+            Style::LaggingNode if !is_heavy => SHORTEST_EPISODE / 2,
+            _ => SHORTEST_EPISODE,
+        };
+        let episode = (unit * EPISODE_UNITS).max(shortest);
+        let count = (time.as_millis() / episode.as_millis()).clamp(1, MOST_EPISODES);
         let episodes = std::iter::repeat_with(|| match style {
             Style::LaggingNode => generator.lagging_node(),
             _ => generator.overlapping_faults(),

@@ -100,10 +100,10 @@ impl EpisodeGenerator {
         }));
 
         let mut releases = Vec::new();
-        if self.allows(HOLD, 0.8) {
+        if self.allows(HOLD, 0.9) {
             releases = self.hold_in_waves(&victim, &peers);
         }
-        let stop = [(FREEZE, 0.8), (POWER_OFF, 0.8), (PAUSE, 0.8), (KILL, 0.5)]
+        let stop = [(FREEZE, 0.8), (POWER_OFF, 0.8), (PAUSE, 0.85), (KILL, 0.5)]
             .into_iter()
             .find(|&(kind, odds)| self.allows(kind, odds));
         let cut = [PARTITION, CUT]
@@ -125,7 +125,7 @@ impl EpisodeGenerator {
         );
         self.wait(Condition::Write(rest.clone()));
         // The others may change more than their data while it is away.
-        if stop.is_none_or(|(kind, _)| kind.ended_by != KILL.ended_by) && self.allows(KILL, 0.25) {
+        if stop.is_none_or(|(kind, _)| kind.ended_by != KILL.ended_by) && self.allows(KILL, 0.15) {
             self.sleep(0.5..2.0);
             let kill = family(KILL).draw(KILL, Target(peers), &mut self.dice);
             self.steps
@@ -136,7 +136,7 @@ impl EpisodeGenerator {
         releases.shuffle(&mut self.dice.chance);
         if let Some((kind, _)) = stop {
             // Some packets may be waiting in its sockets when it comes back.
-            if self.chance(0.4) {
+            if self.chance(0.3) {
                 let early = self.dice.chance.random_range(0..=releases.len());
                 self.steps.extend(releases.drain(..early));
             }

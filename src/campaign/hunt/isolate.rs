@@ -7,10 +7,11 @@ use futures_util::future::join_all;
 use itertools::Itertools;
 
 use super::case::{Case, SIZES, named_features};
+use super::draw::HIGHEST_RATE;
 use super::episodes::INTERMISSION;
 use super::retry::{Retrier, chances_needed};
 use crate::check;
-use crate::plan::{Kind, Step};
+use crate::plan::{Kind, Rate, Step};
 use crate::store::Spec;
 use crate::system::TUNE;
 use crate::workload::kv::{self, ENABLE, Feature};
@@ -18,9 +19,9 @@ use crate::workload::watch;
 
 /// A failure has not come back once so many runs have passed.
 const TRIES: usize = 3;
-/// At least so many runs tell how often a case fails.
-const SMALLEST_SAMPLE: usize = 4;
-const MOST_TRIES: usize = 8;
+/// So many runs tell how often a case fails.
+const SAMPLE: usize = 4;
+const MOST_TRIES: usize = 12;
 /// A race that one episode won by luck gets so many chances in each run.
 const ROUNDS: usize = 3;
 const SHORTEST_LOAD: Duration = Duration::from_secs(4);
@@ -53,16 +54,25 @@ pub(super) async fn isolate(
     given: &Spec,
     retrier: &Retrier<'_>,
 ) -> Option<Case> {
-    let case = reproduce(failure, retrier).await?;
+    let case = shorten(reproduce(failure, given, retrier).await?, retrier).await;
     // Most ingredients do not matter, and one run that fails without them shows it.
     let changes = simplifications(&case, given, retrier);
-    let case = simplify(case, changes, 1, retrier).await;
+    let case = shorten(simplify(case, changes, 1, retrier).await, retrier).await;
     // To call one needed takes more runs, the more seldom the case fails.
-    let sample = retrier.jobs.clamp(SMALLEST_SAMPLE, MOST_TRIES);
-    let (failures, runs) = retrier.count(&case, sample, None).await;
-    let tries = chances_needed(failures.max(1), runs.max(1)).min(MOST_TRIES);
+    let (failures, runs) = retrier.count(&case, SAMPLE, None).await;
+    let tries = (2 * chances_needed(failures.max(1), runs.max(1))).min(MOST_TRIES);
     let changes = simplifications(&case, given, retrier);
     Some(simplify(case, changes, tries, retrier).await)
+}
+
+/// A run that passes lasts to its end, so those take most of the time unless the case is short.
+async fn shorten(mut case: Case, retrier: &Retrier<'_>) -> Case {
+    while let Some(shorter) = case.shortened()
+        && retrier.count(&shorter, SAMPLE, None).await.0 == SAMPLE
+    {
+        case = shorter;
+    }
+    case
 }
 
 /// The same case on the fewest nodes on which it fails.
@@ -81,7 +91,7 @@ fn simplifications(case: &Case, given: &Spec, retrier: &Retrier<'_>) -> VecDeque
     let is_of_watches = check::watch::is_rule(&retrier.symptom.kind);
     let watches = (given.workload.is_none() && fixed.iter().all(is_of_kv) && !is_of_watches)
         .then_some(Simplification::NoWatches);
-    let kinds = case.steps.iter().filter_map(Step::begins).unique();
+    let kinds = case.kinds().unique();
     let settings = case.system_settings();
     let settings = settings.filter(|name| !given.settings.0.contains_key(*name));
     let tuning = case.tuning().filter(|_| !given.settings.has(&TUNE));
@@ -99,17 +109,26 @@ fn simplifications(case: &Case, given: &Spec, retrier: &Retrier<'_>) -> VecDeque
         .collect()
 }
 
-/// Tries the load alone, then the last episode, and then all the steps.
-async fn reproduce(Failure { case, load_time }: &Failure, retrier: &Retrier<'_>) -> Option<Case> {
+/// Tries the cheapest first: the load alone on one node, then on all, the last episode, and all the steps.
+async fn reproduce(
+    Failure { case, load_time }: &Failure,
+    given: &Spec,
+    retrier: &Retrier<'_>,
+) -> Option<Case> {
     let (load, steps) = case.split();
     let time = (*load_time * 2).clamp(SHORTEST_LOAD, LONGEST_LOAD);
-    let only_load = (load.is_empty()).then(|| case.with_steps(vec![Step::Sleep(time)]));
+    let only_load = load.is_empty().then(|| {
+        let mut only_load = case.with_steps(vec![Step::Sleep(time)]);
+        only_load.options.rate = given.rate.or(Some(Rate::PerSecond(HIGHEST_RATE)));
+        only_load
+    });
     let mut episodes = steps.rsplit(|step| *step == INTERMISSION);
     let last = episodes.find(|episode| episode.iter().any(|step| step.begins().is_some()));
     let last = last.map(|episode| case.with_steps([load, episode].concat()).repeated(ROUNDS));
-    let is_longer = case.has_faults() || *load_time > time;
-    let candidates = [only_load, last, is_longer.then(|| case.clone())];
-    let candidates = candidates.into_iter().flatten().collect_vec();
+    let on_one = only_load.as_ref().filter(|_| given.nodes.is_none());
+    let on_one = on_one.map(|case| case.on_nodes(1));
+    let candidates = [on_one, only_load, last, Some(case.clone())];
+    let candidates = candidates.into_iter().flatten().dedup().collect_vec();
     for batch in candidates.chunks((retrier.jobs / TRIES).max(1)) {
         let fail = join_all(batch.iter().map(|case| retrier.ever_fails(case, TRIES))).await;
         if let Some(simplest) = fail.iter().position(|fails| *fails) {
@@ -133,11 +152,16 @@ async fn simplify(
             return case;
         }
         let batch = changes.drain(..(retrier.jobs / tries).clamp(1, changes.len()));
-        let tried = batch.map(async |change| {
-            let fails = retrier.ever_fails(&change.apply(&case), tries).await;
-            fails.then_some(change)
-        });
-        let spare = join_all(tried).await.into_iter().flatten().collect_vec();
+        let tried =
+            batch.map(
+                async |change| match retrier.ever_fails(&change.apply(&case), tries).await {
+                    true => Ok(change),
+                    false => Err(change),
+                },
+            );
+        let (spare, needed): (Vec<_>, Vec<_>) =
+            join_all(tried).await.into_iter().partition_result();
+        changes.retain(|change| !needed.iter().any(|it| change.includes(it)));
         let simplest = (spare.iter()).fold(case.clone(), |case, change| change.apply(&case));
         case = match &spare[..] {
             [first, rest @ ..]
@@ -156,6 +180,11 @@ fn is_of_kv(feature: &Feature) -> bool {
 }
 
 impl Simplification {
+    /// Whether it leaves out all that the other does.
+    fn includes(&self, other: &Simplification) -> bool {
+        matches!((self, other), (Self::NoFeature(base), Self::NoFeature(feature)) if feature.builds_on().contains(base))
+    }
+
     fn apply(&self, case: &Case) -> Case {
         let (mut case, mut features) = (case.clone(), case.features());
         match *self {

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::analysis::findings::includes;
+use crate::analysis::findings::{are_alike, includes};
 use crate::fault::{self, parse_plan};
 use crate::plan::{BUILT_IN, Bug, Plan};
 use crate::run::{Subject, Test};
@@ -47,7 +47,7 @@ impl KnownBugs {
         KnownBugs(BUILT_IN.iter().filter_map(read).collect())
     }
 
-    /// The plans whose bugs break the same rule, and are within reach of these ingredients.
+    /// The plans whose bugs break the same rule or one like it, and are within reach of these ingredients.
     /// If those `are_needed`, a bug that needs no fault does not match a finding that needs one.
     /// A plan may force with a fault what a load gets by luck, so it matches if no other does.
     pub(super) fn matching(
@@ -60,7 +60,11 @@ impl KnownBugs {
         let has_faults = fault::kinds().any(|kind| ingredients.contains(kind.name));
         let matches = |known: &&KnownBug| {
             includes(workload, known.workload)
-                && known.bug.shows_as(&symptom.kind)
+                && known
+                    .bug
+                    .violations
+                    .iter()
+                    .any(|kind| are_alike(kind, &symptom.kind))
                 && known.bug.features.iter().all(|it| ingredients.contains(it))
                 && (known.has_faults || !has_faults || !are_needed)
         };

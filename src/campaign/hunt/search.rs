@@ -32,6 +32,8 @@ const KEPT_PER_CAUSE: usize = 3;
 /// One run in so many may reach one of the findings, in turn. A bug may be rare, or fixed since an
 /// earlier hunt, and what it needs must not go untested.
 const UNSTEERED: usize = 4;
+/// One isolation has use for so many labs at once.
+const MOST_LANES: usize = 4;
 const INCONCLUSIVE: &str = "inconclusive";
 
 /// How long and how wide to search.
@@ -102,21 +104,28 @@ impl Search<'_> {
         let mut seeds = (1..).zip(seeds);
         let (began, stop) = (Instant::now(), interrupt.child_token());
         let out_of_time = stop.child_token();
-        let mut isolating = HashSet::new();
+        // Each isolation has so many labs to itself.
+        let (lanes, mut isolating) = ((jobs / 4).clamp(1, MOST_LANES), HashSet::new());
         let mut running = FuturesUnordered::new();
         loop {
             let left = budget.saturating_sub(began.elapsed());
             if left.is_zero() {
                 out_of_time.cancel();
             }
-            while running.len() < jobs && !out_of_time.is_cancelled() {
-                let next = (self.limits.keep_going && isolating.len() < jobs.div_ceil(2))
+            while !out_of_time.is_cancelled() {
+                let for_isolation = isolating.len() * lanes;
+                let free = jobs - for_isolation - (running.len() - isolating.len());
+                // A quarter of the labs go on searching.
+                let next = (self.limits.keep_going && for_isolation + lanes <= jobs - jobs / 4)
                     .then(|| next_to_isolate(record, &isolating));
-                if let Some((seed, signature)) = next.flatten() {
+                let next = next.flatten();
+                if free < next.as_ref().map_or(1, |_| lanes) {
+                    break;
+                } else if let Some((seed, signature)) = next {
                     record.tried.insert(seed);
                     isolating.insert(signature.clone());
                     let failure = record.failures[&seed].clone();
-                    let retrier = self.retrier(&signature, 1, out_of_time.clone());
+                    let retrier = self.retrier(&signature, lanes, out_of_time.clone());
                     let work = async move {
                         let began = Instant::now();
                         let case = isolate(&failure, &self.space.given, &retrier).await;

@@ -21,7 +21,7 @@ use crate::run::{BadInput, Subject, Test, arguments, command_line};
 use crate::store::hunt::{HEADER, Header, RUNS, Signature};
 use crate::store::{self, Folder, Spec};
 
-const RUN_LENGTH: Duration = Duration::from_secs(12);
+const RUN_LENGTH: Duration = Duration::from_secs(20);
 
 /// News from a hunt in progress.
 pub enum Progress<'a> {

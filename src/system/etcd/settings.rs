@@ -40,8 +40,9 @@ pub(super) const SETTINGS: &[Setting] = &[
     COMPACTION_BATCH,
 ];
 
-/// A short run reaches a threshold only if it is low.
+/// A short run reaches a threshold only if it is low. gRPC costs etcd less time than its gateway.
 pub(super) const VARIATIONS: &[Variation] = &[
+    (TRANSPORT, &["grpc"]),
     (SNAPSHOT_COUNT, &["5", "50"]),
     (SNAPSHOT_CATCHUP, &["1", "10"]),
     (COMPACTION_BATCH, &["1", "2", "10"]),
