@@ -59,6 +59,17 @@ impl Finding {
         read_stored(&self.file(PLAN, hunts)?).ok()
     }
 
+    /// Its signature. If that has no needs, it gets all that its runs had in common, so that it
+    /// cannot excuse another bug that breaks the same rule.
+    pub fn narrowest_signature(&self) -> Signature {
+        let ingredients = self.entries.iter().map(|entry| entry.ingredients.clone());
+        let common = ingredients.reduce(|common, own| &common & &own);
+        Signature {
+            needs: self.signature.needs.clone().or(common),
+            ..self.signature.clone()
+        }
+    }
+
     fn file(&self, name: &str, hunts: &[PathBuf]) -> Option<PathBuf> {
         Some(kept_folder(self.folder.as_ref()?, hunts)?.join(name))
     }
@@ -204,6 +215,19 @@ pub(super) fn gather(violations: &[Entry], hunts: &[Header], folders: &[PathBuf]
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_finding_that_was_not_isolated_excuses_only_runs_like_its_own() {
+        let run = |ingredients: &[&str]| Entry {
+            kind: Some("reliable".into()),
+            ingredients: ingredients.iter().copied().map(String::from).collect(),
+            ..Entry::default()
+        };
+        let runs = [run(&["deletes", "kill"]), run(&["deletes", "pause"])];
+        let known = gather(&runs, &[], &[])[0].narrowest_signature();
+        assert!(known.covers(&run(&["deletes"])));
+        assert!(!known.covers(&run(&["kill", "pause"])));
+    }
 
     #[test]
     fn two_deaths_of_one_cause_have_one_fatal_line() {

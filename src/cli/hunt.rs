@@ -94,15 +94,6 @@ impl Hunt {
                             hunt.subject, hunt.seed
                         ),
                     );
-                    for known in hunt.known.iter().filter(|it| it.needs.is_none()) {
-                        let (kind, workload) = (&known.symptom.kind, &known.workload);
-                        tell(
-                            self.output.json,
-                            format_args!(
-                                "A known finding has no needs, so it excuses every {kind:?} in the {workload:?} workload."
-                            ),
-                        );
-                    }
                     line.enable_steady_tick(Duration::from_millis(200));
                 }
                 Progress::LeftOut(kinds, why) => {

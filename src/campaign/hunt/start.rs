@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::draw::Space;
 use super::known_bugs::KnownBugs;
 use super::search::{Limits, Record, Search};
+use crate::analysis::findings::Finding;
 use crate::analysis::hunt::Totals;
 use crate::campaign::trial::survey_in_lab;
 use crate::fault;
@@ -155,7 +156,7 @@ fn known_signatures(folders: &[PathBuf], subject: &Subject) -> Result<Vec<Signat
             folder.display()
         );
         signatures.extend(known.iter().cloned());
-        signatures.extend(totals.findings.iter().map(|it| it.signature.clone()));
+        signatures.extend(totals.findings.iter().map(Finding::narrowest_signature));
     }
     Ok(signatures.into_iter().unique().collect())
 }
