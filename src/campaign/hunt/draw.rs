@@ -339,6 +339,8 @@ impl Space {
             Style::LaggingNode if !is_heavy => SHORTEST_EPISODE / 2,
             _ => SHORTEST_EPISODE,
         };
+        // A heavy load costs more than a start does, so more and shorter runs try more for the same time.
+        let time = if is_heavy { time * 3 / 5 } else { time };
         let episode = (unit * EPISODE_UNITS).max(shortest);
         let count = (time.as_millis() / episode.as_millis()).clamp(1, MOST_EPISODES);
         let episodes = std::iter::repeat_with(|| match style {

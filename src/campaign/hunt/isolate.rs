@@ -115,6 +115,9 @@ async fn reproduce(
     given: &Spec,
     retrier: &Retrier<'_>,
 ) -> Option<Case> {
+    // Runs with one seed send the same requests, and so would all pass or fail by the same luck.
+    let case = &mut case.clone();
+    case.options.seed = None;
     let (load, steps) = case.split();
     let time = (*load_time * 2).clamp(SHORTEST_LOAD, LONGEST_LOAD);
     let only_load = load.is_empty().then(|| {

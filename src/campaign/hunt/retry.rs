@@ -58,7 +58,9 @@ impl Retrier<'_> {
         Test::with_plan(&case.options, Some(plan.clone())).ok()?;
         let number = self.runs.replace(self.runs.get() + 1);
         let out = self.scratch.join(format!("again-{number}"));
-        let results = trial(&case.options, Some(&plan), &out, &self.stop).await;
+        let mut options = case.options.clone();
+        options.seed.get_or_insert(number);
+        let results = trial(&options, Some(&plan), &out, &self.stop).await;
         let shown = results.ok().as_ref().and_then(symptom);
         let fails = shown.is_some_and(|shown| shown.is_like(&self.symptom));
         if !keep.is_some_and(|keep| fails && fs::rename(&out, keep).is_ok()) {

@@ -29,8 +29,8 @@ const SEEDS_PER_HUNT: u64 = 1_000_000;
 const HOPELESS_AFTER: u64 = 12;
 /// So many runs keep their folders, of each isolated finding and of each cause of an unknown verdict.
 const KEPT_PER_CAUSE: usize = 3;
-/// One run in so many may reach one of the findings, in turn. A bug may be rare, or fixed since an
-/// earlier hunt, and what it needs must not go untested.
+/// One run in so many does not avoid the findings. Another bug may need the same, or one may have
+/// been fixed since an earlier hunt, and what it needs must not go untested.
 const UNSTEERED: usize = 4;
 /// One isolation has use for so many labs at once.
 const MOST_LANES: usize = 4;
@@ -136,9 +136,7 @@ impl Search<'_> {
                     running.push(work.boxed_local());
                 } else if let Some((turn, seed)) = seeds.next() {
                     let mut found = record.totals.isolated_signatures();
-                    if turn % UNSTEERED == 0 && !found.is_empty() {
-                        found.remove(turn / UNSTEERED % found.len());
-                    }
+                    found.retain(|_| turn % UNSTEERED != 0);
                     let case = self.space.draw(seed, self.length.min(left), &found);
                     let work = attempt(seed, case, self.run_folder(seed), began, &stop);
                     running.push(work.map(|it| Ended::Run(it.map(Box::new))).boxed_local());

@@ -184,7 +184,10 @@ impl Grammar {
     fn txn(&mut self, scope: &mut Scope) -> Txn {
         let compares = (0..self.how_many()).map(|_| self.compare()).collect();
         let mut other = scope.clone();
-        let (mut then, otherwise) = (self.branch(scope), self.branch(&mut other));
+        let (mut then, otherwise) = match self.sometimes(Feature::BareComparisons, 3) {
+            true => Default::default(),
+            false => (self.branch(scope), self.branch(&mut other)),
+        };
         scope.changed.extend(other.changed);
         if then.is_empty()
             && otherwise.is_empty()
