@@ -1,7 +1,7 @@
 //! Hunts on real databases: `cargo bench --bench hunt -- SECTION...`.
 //!
-//! Each section takes minutes to hours, so it runs only when it is named. `SEEDS=1,2` and
-//! `BUDGET=15m` shorten them. The hunts' folders stay in `target/tmp/hunts`.
+//! Each section takes minutes to hours, so it runs only when it is named. `SEEDS=1,2`,
+//! `BUDGET=15m` and `SHRINK=5m` shorten them. The hunts' folders stay in `target/tmp/hunts`.
 
 #[path = "../tests/support/mod.rs"]
 mod support;
@@ -99,7 +99,8 @@ fn sum_up_shrinking(findings: &[Value]) {
 }
 
 fn keep_going(program: &str, seed: &str, budget: &str) -> Vec<Value> {
-    let args = hunt(program, program, seed, budget) + " --keep-going";
+    let args = hunt(program, program, seed, budget) + " --keep-going --shrink ";
+    let args = args + &setting("SHRINK", "10m");
     let (totals, usage) = watched(&Place::new(), &args);
     let findings = totals["findings"].as_array().unwrap().clone();
     println!("seed {seed}: runs {}", totals["runs"]);

@@ -13,6 +13,8 @@ use crate::support::Place;
 use crate::support::processes::Running;
 use crate::support::sample::median;
 
+const ANSWER: &str = "answer.json";
+
 /// What the process that does a command's work has used, and the CPU time of those under it.
 #[derive(Clone, Copy, Default)]
 pub struct Usage {
@@ -25,7 +27,10 @@ pub struct Usage {
 
 /// Runs a command, and samples its usage ten times a second.
 pub fn watched(place: &Place, args: &str) -> (Value, Vec<Usage>) {
-    let running = Running::start(place.command(&format!("{args} --json")));
+    let mut command = place.command(&format!("{args} --json"));
+    // Nothing reads a pipe until the end, so a long answer would wait in it for ever.
+    command.stdout(fs::File::create(place.path(ANSWER)).unwrap());
+    let running = Running::start(command);
     let read = |pid: &u32, file: &str| fs::read_to_string(format!("/proc/{pid}/{file}")).ok();
     let ticks = |pid: &u32| {
         Some(
@@ -69,7 +74,8 @@ pub fn watched(place: &Place, args: &str) -> (Value, Vec<Usage>) {
     let samples = std::iter::repeat_with(|| (pause(), sample()).1)
         .map_while(|usage| usage)
         .collect();
-    (running.wait().json(), samples)
+    running.wait();
+    (place.read(ANSWER).parse().unwrap(), samples)
 }
 
 /// The median of each fifth of the samples.
