@@ -23,7 +23,7 @@ impl Default for Options {
     fn default() -> Self {
         Options {
             initial: Value::Null,
-            timeout: Duration::from_secs(60),
+            timeout: Duration::from_mins(1),
             memory: 1 << 30,
             progress: None,
         }

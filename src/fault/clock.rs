@@ -109,7 +109,7 @@ impl Family for ClockFaults {
         let lengths = [
             dice.span(0.1..2.0),
             dice.span(2.0..60.0),
-            Duration::from_secs(3600),
+            Duration::from_hours(1),
         ];
         let step = SignedDuration::from_millis(dice.pick(&lengths).as_millis() as i64);
         let skew = match dice.chance.random_range(0..3) {

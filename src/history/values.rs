@@ -180,7 +180,7 @@ impl Values {
     }
 
     fn intern_items(&mut self, kind: Collection, items: &[u32]) -> ValueId {
-        let mut ids = Ids::from_slice(&[0]);
+        let mut ids = Ids::from(&[0]);
         ids.extend(each(items).map(|item| self.intern(item).0));
         self.add(canonical(kind, &mut ids))
     }
@@ -188,7 +188,7 @@ impl Values {
     pub fn intern_node(&mut self, node: Node) -> ValueId {
         match node {
             Node::Id(id) => id,
-            Node::At(at) => self.intern(&Ids::from_slice(self.words_at(at))),
+            Node::At(at) => self.intern(&Ids::from(self.words_at(at))),
             Node::Pair(a, b) => self.whole(Argument::Two(a, b)),
         }
     }
@@ -293,7 +293,7 @@ impl Values {
         match other.meaning(id) {
             _ if id == ValueId::NIL || id.0 < HEADERS => Some(id),
             Meaning::Collection(words) => {
-                let mut ids = Ids::from_slice(words);
+                let mut ids = Ids::from(words);
                 for item in &mut ids[1..] {
                     *item = self.find(other, ValueId(*item))?.0;
                 }
@@ -337,7 +337,7 @@ impl Values {
     }
 }
 
-type Ids = SmallVec<[u32; 8]>;
+type Ids = SmallVec<u32, 8>;
 
 /// Gives equal collections equal words. The first word is a place for the header.
 fn canonical(kind: Collection, words: &mut [u32]) -> Meaning<'_> {

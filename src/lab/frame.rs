@@ -72,7 +72,7 @@ impl Ipv4<'_> {
     /// The source and destination ports, which only a first fragment has.
     pub fn ports(&self) -> Option<[u16; 2]> {
         let port = |offset| field(self.payload, offset).map(u16::from_be_bytes);
-        Some([port(0)?, port(2)?]).filter(|_| self.is_first_fragment)
+        self.is_first_fragment.then_some([port(0)?, port(2)?])
     }
 }
 

@@ -218,8 +218,10 @@ fn encode(attributes: impl IntoIterator<Item = (u16, Vec<u8>)>) -> Vec<u8> {
         .into_iter()
         .map(|(kind, value)| DefaultNla::new(kind, value))
         .collect();
-    let mut bytes = vec![0; attributes.as_slice().buffer_len()];
-    attributes.as_slice().emit(&mut bytes);
+    let mut bytes = Vec::new();
+    attributes
+        .emit(&mut bytes)
+        .expect("each is a few words long");
     bytes
 }
 

@@ -6,20 +6,20 @@ use std::io;
 use std::net::Ipv4Addr;
 
 use rtnetlink::packet_core::{
-    DefaultNla, NLM_F_ACK, NLM_F_CREATE, NLM_F_ECHO, NLM_F_EXCL, NLM_F_REPLACE, NLM_F_REQUEST,
-    NetlinkMessage, NetlinkPayload,
+    DefaultNla, Emitable, NLM_F_ACK, NLM_F_CREATE, NLM_F_ECHO, NLM_F_EXCL, NLM_F_REPLACE,
+    NLM_F_REQUEST, NetlinkMessage, NetlinkPayload,
 };
 use rtnetlink::packet_route::link::{InfoData, InfoKind, InfoVeth, LinkAttribute};
 use rtnetlink::packet_route::neighbour::{
     NeighbourAddress, NeighbourAttribute, NeighbourMessage, NeighbourState,
 };
 use rtnetlink::packet_route::tc::{
-    TcAction, TcActionAttribute, TcActionMirror, TcActionMirrorOption, TcActionOption,
-    TcActionType, TcAttribute, TcFilterU32, TcFilterU32Option, TcHandle, TcMessage, TcMirror,
-    TcMirrorActionType, TcOption, TcStats, TcU32Key, TcU32Selector, TcU32SelectorFlags,
+    TcAction, TcActionAttribute, TcActionGeneric, TcActionMirror, TcActionMirrorOption,
+    TcActionOption, TcActionType, TcAttribute, TcFilterU32, TcFilterU32Option, TcHandle, TcMessage,
+    TcMirror, TcMirrorActionType, TcOption, TcStats, TcU32Key, TcU32Selector, TcU32SelectorFlags,
 };
 use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage as Message};
-use rtnetlink::sys::{Socket, protocols::NETLINK_ROUTE};
+use rtnetlink::sys::Socket;
 use rtnetlink::{AddressMessageBuilder, LinkBridge, LinkMessageBuilder, LinkUnspec};
 
 use super::frame::ETHERNET_HEADER;
@@ -28,6 +28,7 @@ pub(super) struct Request(Message, u16);
 
 pub(super) const LOOPBACK: u32 = 1;
 
+const LONGEST_REPLY: usize = 8192;
 const CREATE: u16 = NLM_F_CREATE | NLM_F_EXCL;
 const CREATE_OR_CHANGE: u16 = NLM_F_CREATE | NLM_F_REPLACE;
 
@@ -40,8 +41,8 @@ pub(super) struct Netlink {
 impl Netlink {
     pub fn open() -> io::Result<Netlink> {
         Ok(Netlink {
-            socket: Socket::new(NETLINK_ROUTE)?,
-            buffer: Vec::with_capacity(8192),
+            socket: Socket::new(libc::NETLINK_ROUTE)?,
+            buffer: Vec::new(),
         })
     }
 
@@ -51,9 +52,9 @@ impl Netlink {
 
     /// The counters of a device's root qdisc.
     pub fn qdisc_stats(&mut self, device: u32) -> io::Result<TcStats> {
-        let request = Message::GetQueueDiscipline(tc_message(device, TcHandle::ROOT));
+        let request = Message::GetQdisc(tc_message(device, TcHandle::ROOT));
         let attributes = match self.exchange(Request(request, NLM_F_ECHO))? {
-            Some(Message::NewQueueDiscipline(qdisc)) => qdisc.attributes,
+            Some(Message::NewQdisc(qdisc)) => qdisc.attributes,
             _ => Vec::new(),
         };
         let stats = attributes
@@ -68,18 +69,17 @@ impl Netlink {
     fn exchange(&mut self, Request(message, flags): Request) -> io::Result<Option<Message>> {
         let mut request = NetlinkMessage::from(message);
         request.header.flags = NLM_F_REQUEST | NLM_F_ACK | flags;
-        request.finalize();
         self.buffer.clear();
-        self.buffer.resize(request.buffer_len(), 0);
-        request.serialize(&mut self.buffer);
+        request.emit(&mut self.buffer).map_err(io::Error::other)?;
         self.socket.send(&self.buffer, 0)?;
+        self.buffer.resize(LONGEST_REPLY, 0);
         let mut answer = None;
         loop {
-            self.buffer.clear();
-            self.socket.recv(&mut self.buffer, 0)?;
-            let reply = NetlinkMessage::deserialize(&self.buffer).map_err(io::Error::other)?;
+            let length = self.socket.recv(&mut self.buffer, 0)?;
+            let reply =
+                NetlinkMessage::deserialize(&self.buffer[..length]).map_err(io::Error::other)?;
             match reply.payload {
-                NetlinkPayload::Error(ack) if ack.code.is_none() => return Ok(answer),
+                NetlinkPayload::Error(ack) if ack.is_ack() => return Ok(answer),
                 NetlinkPayload::Error(error) => return Err(error.to_io()),
                 NetlinkPayload::InnerMessage(message) => answer = Some(message),
                 _ => {}
@@ -94,32 +94,32 @@ pub(super) type Device = LinkMessageBuilder<LinkUnspec>;
 pub(super) fn device(name: &str, index: u32) -> Device {
     Device::new_with_info_kind(InfoKind::Veth)
         .name(name)
-        .index(index)
-        .append_extra_attribute(LinkAttribute::NumTxQueues(1))
-        .append_extra_attribute(LinkAttribute::NumRxQueues(1))
+        .ifindex(index)
+        .append_attribute(LinkAttribute::NumTxQueues(1))
+        .append_attribute(LinkAttribute::NumRxQueues(1))
 }
 
 /// Leaves `first` up and `second` down. Once [`set_up`] returns, `second` can send; `first` drops
 /// what it is given until the kernel notices its carrier, a moment later.
 pub(super) fn add_veth(first: Device, second: Device) -> Request {
-    let pair = first.set_info_data(InfoData::Veth(InfoVeth::Peer(second.build())));
+    let pair = first.set_info_data(InfoData::Veth(vec![InfoVeth::Peer(second.build())]));
     Request(Message::NewLink(pair.up().build()), CREATE)
 }
 
 pub(super) fn add_bridge(name: &str, index: u32) -> Request {
-    let bridge = LinkBridge::new(name).index(index).mcast_snooping(false);
+    let bridge = LinkBridge::new(name).ifindex(index).mcast_snooping(false);
     Request(Message::NewLink(bridge.up().build()), CREATE)
 }
 
 pub(super) fn set_up(device: u32) -> Request {
     Request(
-        Message::SetLink(Device::new().index(device).up().build()),
+        Message::SetLink(Device::new().ifindex(device).up().build()),
         0,
     )
 }
 
 pub(super) fn add_address(device: u32, address: Ipv4Addr) -> Request {
-    let builder = AddressMessageBuilder::<Ipv4Addr>::new().index(device);
+    let builder = AddressMessageBuilder::<Ipv4Addr>::new().ifindex(device);
     Request(
         Message::NewAddress(builder.address(address, 24).build()),
         CREATE,
@@ -148,7 +148,7 @@ pub(super) fn add_clsact(device: u32) -> Request {
     let mut qdisc = tc_message(device, TcHandle::CLSACT);
     qdisc.header.handle = 0xffff_0000.into();
     qdisc.attributes = vec![TcAttribute::Kind("clsact".into())];
-    Request(Message::NewQueueDiscipline(qdisc), CREATE)
+    Request(Message::NewQdisc(qdisc), CREATE)
 }
 
 /// Changes a netem in place, which keeps its queue.
@@ -160,13 +160,13 @@ pub(super) fn set_netem(device: u32, options: Vec<u8>) -> Request {
         TcAttribute::Kind("netem".into()),
         TcAttribute::Other(DefaultNla::new(TCA_OPTIONS, options)),
     ];
-    Request(Message::NewQueueDiscipline(qdisc), CREATE_OR_CHANGE)
+    Request(Message::NewQdisc(qdisc), CREATE_OR_CHANGE)
 }
 
 /// Drops whatever the qdisc holds.
 pub(super) fn delete_root_qdisc(device: u32) -> Request {
     let qdisc = tc_message(device, TcHandle::ROOT);
-    Request(Message::DelQueueDiscipline(qdisc), 0)
+    Request(Message::DelQdisc(qdisc), 0)
 }
 
 /// A numbered u32 filter on the frames that a device receives. The lowest number that matches wins.
@@ -188,25 +188,21 @@ impl Filter {
         if selector.keys.is_empty() {
             selector.keys.push(TcU32Key::default());
         }
-        selector.nkeys = selector.keys.len() as u8;
         let mut options = vec![TcOption::U32(TcFilterU32Option::Selector(selector))];
         options.extend(target.map(redirect));
         let mut filter = self.message();
         filter.attributes.push(TcAttribute::Options(options));
-        Request(Message::NewTrafficFilter(filter), CREATE_OR_CHANGE)
+        Request(Message::NewFilter(filter), CREATE_OR_CHANGE)
     }
 
     pub fn delete(&self) -> Request {
-        Request(Message::DelTrafficFilter(self.message()), 0)
+        Request(Message::DelFilter(self.message()), 0)
     }
 
     fn message(&self) -> TcMessage {
         const FIRST_TABLE: u32 = 0x800 << 20;
         const PRIORITY: u32 = 1 << 16;
-        let ingress = TcHandle {
-            major: 0xffff,
-            minor: TcHandle::MIN_INGRESS,
-        };
+        let ingress = TcHandle::new(0xffff, TcHandle::MIN_INGRESS);
         let mut filter = tc_message(self.device, ingress);
         filter.header.handle = (FIRST_TABLE | u32::from(self.slot)).into();
         filter.header.info = PRIORITY | u32::from((libc::ETH_P_ALL as u16).to_be());
@@ -226,14 +222,13 @@ pub(super) fn key(offset: usize, mask: [u8; 4], value: [u8; 4]) -> TcU32Key {
 }
 
 fn redirect(target: u32) -> TcOption {
-    let mut mirror = TcMirror::default();
-    mirror.generic.action = TcActionType::Stolen;
-    mirror.eaction = TcMirrorActionType::EgressRedir;
-    mirror.ifindex = target;
+    let mut generic = TcActionGeneric::default();
+    generic.action = TcActionType::Stolen;
+    let mirror = TcMirror::new(generic, TcMirrorActionType::EgressRedir, target);
     let mut action = TcAction::default();
     action.attributes = vec![
         TcActionAttribute::Kind(TcActionMirror::KIND.into()),
-        TcActionAttribute::Options(vec![TcActionOption::Mirror(TcActionMirrorOption::Parms(
+        TcActionAttribute::Options(vec![TcActionOption::Mirror(TcActionMirrorOption::Params(
             mirror,
         ))]),
     ];

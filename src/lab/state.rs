@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-pub const MAX_DELAY: Duration = Duration::from_secs(3600);
+pub const MAX_DELAY: Duration = Duration::from_hours(1);
 
 /// netem keeps jitter in 31 bits of nanoseconds.
 pub const MAX_JITTER: Duration = Duration::from_secs(2);

@@ -197,11 +197,8 @@ fn request(verb: &'static str, words: &mut Words) -> Result<Step> {
     );
     let background = words.flag("&") | words.flag("--background");
     // Options with a value may stand before the nodes.
-    let leading = words
-        .0
-        .chunks_exact(2)
-        .take_while(|pair| pair[0].starts_with("--"))
-        .count();
+    let pairs = words.0.as_chunks().0.iter();
+    let leading = pairs.take_while(|[name, _]| name.starts_with("--")).count();
     words.0.rotate_left(2 * leading);
     let nodes = words.nodes()?;
     Ok(Step::Request(Request {

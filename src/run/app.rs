@@ -30,7 +30,7 @@ use crate::store::CommandCheck;
 use crate::system::{self, App, Cluster, Pipes};
 
 const MAX_LINE_BYTES: u64 = 16 << 20;
-const LONGEST_COMMAND: Duration = Duration::from_secs(600);
+const LONGEST_COMMAND: Duration = Duration::from_mins(10);
 
 pub(super) struct Application {
     pub(super) app: App,

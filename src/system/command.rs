@@ -86,7 +86,7 @@ async fn read(pipe: Option<impl AsyncRead + Unpin>) -> std::io::Result<String> {
             .await?;
         copy(&mut pipe, &mut sink()).await?;
     }
-    Ok(String::from_utf8_lossy(&kept).into_owned())
+    Ok(String::from_utf8_lossy_owned(kept))
 }
 
 impl Finished {

@@ -102,7 +102,7 @@ fn the_serializable_levels_agree_with_a_search_of_all_orders() {
 fn adya_verdict(history: &adya::History, level: &str) -> adya::Valid {
     let options = adya::Opts {
         models: vec![level.to_owned()],
-        timeout: std::time::Duration::from_secs(3600),
+        timeout: std::time::Duration::from_hours(1),
         ..adya::Opts::default()
     };
     adya::check(history, adya::Workload::ListAppend, &options).valid

@@ -79,7 +79,7 @@ impl Mocks {
             .enable_all()
             .build()
             .unwrap();
-        let deadline = tokio::time::Instant::now() + Duration::from_secs(60);
+        let deadline = tokio::time::Instant::now() + Duration::from_mins(1);
         let mut call = Call {
             node: NodeId::new(0),
             operation: &operation.on(Key::Only),

@@ -50,7 +50,7 @@ fn schedules_follow_the_seed_and_the_election_timeout() {
         let cluster = ClusterShape::any(5);
         random_schedule(
             &[PARTITION],
-            Duration::from_secs(600),
+            Duration::from_mins(10),
             Duration::from_secs(timeout),
             cluster,
             seed,

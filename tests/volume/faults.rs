@@ -21,7 +21,7 @@ use crate::mounted::Mounted;
 use crate::support::processes::Running;
 use crate::support::{Ended, eventually};
 
-const FOREVER: Duration = Duration::from_secs(3600);
+const FOREVER: Duration = Duration::from_hours(1);
 
 fn run(mut command: Command) -> Ended {
     command.output().unwrap().into()

@@ -94,8 +94,7 @@ pub fn period_stats<'a>(
         begun.saturating_sub(1)
     };
     let claims: Vec<_> = claims(beliefs).collect();
-    for pair in reigns(beliefs).windows(2) {
-        let (old, new) = (pair[0], pair[1]);
+    for &[old, new] in reigns(beliefs).array_windows() {
         // The election may end long after the old leader fell, when its fault is already over.
         let earlier = &claims[..claims.partition_point(|(claim, _)| claim.time < new.time)];
         let fell = match earlier.iter().rfind(|(claim, _)| claim.node == old.node) {

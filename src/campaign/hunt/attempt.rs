@@ -21,7 +21,7 @@ use crate::report::terminal::summary;
 use crate::store::hunt::Entry;
 use crate::store::{self, Results, read_text};
 
-const LONG_RECOVERY: Duration = Duration::from_secs(60);
+const LONG_RECOVERY: Duration = Duration::from_mins(1);
 const STAYED_DOWN: &str = "invalid: the cluster stayed down after every fault had ended, and did so again in a second run";
 
 /// Runs a case into `out`, and lists all its states as new. A run that was stopped without a finding is not counted.

@@ -130,7 +130,7 @@ fn delimiter(text: &str) -> u8 {
             .filter(|line| line.as_bytes().contains(mark))
             .count()
     };
-    let commonest = [b',', b';', b'\t'].into_iter().max_by_key(on_lines);
+    let commonest = (*b",;\t").into_iter().max_by_key(on_lines);
     commonest.unwrap_or(b',')
 }
 

@@ -284,7 +284,7 @@ impl Components {
 
     /// The states of each component that has a cycle, roughly in order of time.
     pub fn cyclic(&self) -> impl Iterator<Item = &[u32]> {
-        let bounds = self.bounds.windows(2).rev();
-        bounds.map(|bounds| &self.members[bounds[0]..bounds[1]])
+        let bounds = self.bounds.array_windows().rev();
+        bounds.map(|&[start, end]| &self.members[start..end])
     }
 }

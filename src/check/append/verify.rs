@@ -128,7 +128,7 @@ fn items(data: Data<'_>) -> impl Iterator<Item = Data<'_>> {
 struct Record<'a> {
     history: &'a History,
     /// The steps of each long transaction by key, since one of them can bear out many edges.
-    long: HashMap<u32, HashMap<Option<KeyName>, SmallVec<[Data<'a>; 1]>>>,
+    long: HashMap<u32, HashMap<Option<KeyName>, SmallVec<Data<'a>, 1>>>,
 }
 
 impl<'a> Record<'a> {

@@ -33,7 +33,7 @@ pub(super) fn range(
     if returned > most || (reply.more && (returned < most || range.count_only)) {
         return Err(malformed(by, "The number of keys does not fit the limit."));
     }
-    let mut ids = SmallVec::<[KeyId; 16]>::new();
+    let mut ids = SmallVec::<KeyId, 16>::new();
     for kv in &reply.kvs {
         if !span.contains(&kv.key) || passes(range, kv.modified, Some(kv.created)) == Some(false) {
             return Err(malformed(by, "It has a key that was not asked for."));
@@ -42,14 +42,14 @@ pub(super) fn range(
     }
     let is_before = |store: &Store<'_>, a, b| order(store, range, at, a, b) == Some(Ordering::Less);
     if ids
-        .windows(2)
-        .any(|pair| is_before(store, pair[1], pair[0]))
+        .array_windows()
+        .any(|&[first, next]| is_before(store, next, first))
     {
         return Err(malformed(by, "The keys are not in the order asked for."));
     }
     let last = ids.last().copied().filter(|_| reply.more);
     ids.sort_unstable();
-    if ids.windows(2).any(|pair| pair[0] == pair[1]) {
+    if ids.array_windows().any(|[first, next]| first == next) {
         return Err(malformed(by, "It has a key twice."));
     }
     let is_whole =

@@ -177,7 +177,7 @@ impl Timeline {
     }
 
     /// The keys of a span that any write so far has named, in order.
-    pub fn within(&self, span: Span<'_>) -> SmallVec<[KeyId; 16]> {
+    pub fn within(&self, span: Span<'_>) -> SmallVec<KeyId, 16> {
         let from = (Bound::Included(span.key), Bound::Unbounded);
         let keys = self.ids.range::<str, _>(from);
         keys.take_while(|(name, _)| span.contains(name))

@@ -150,7 +150,7 @@ impl<'a> Descent<'a> {
             untried: if reads == 0 {
                 untried
             } else {
-                reads & reads.wrapping_neg()
+                reads.isolate_lowest_one()
             },
             deadline,
             success: NONE,

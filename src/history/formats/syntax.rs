@@ -118,7 +118,7 @@ impl<'a> Cursor<'a> {
 /// The brackets that are open in text that is passed over. They must match, or a damaged event
 /// could swallow the next.
 #[derive(Default)]
-pub(super) struct Brackets(SmallVec<[u8; 16]>);
+pub(super) struct Brackets(SmallVec<u8, 16>);
 
 impl Brackets {
     pub fn open(&mut self, closer: u8) -> Parsed<()> {

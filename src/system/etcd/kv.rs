@@ -239,10 +239,7 @@ impl From<ResponseOp> for Reply {
 impl From<messages::KeyValue> for KeyValue {
     fn from(kv: messages::KeyValue) -> Self {
         // Bytes that we cannot have written are kept as text, for the checker to reject.
-        let text = |bytes| {
-            String::from_utf8(bytes)
-                .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
-        };
+        let text = String::from_utf8_lossy_owned;
         KeyValue {
             key: text(kv.key),
             value: text(kv.value),

@@ -21,7 +21,7 @@ struct Interleaving<'a> {
     ops: &'a [Op],
     priorities: Vec<Priority>,
     /// The operations that each one's success lets its session go on to.
-    unlocks: HashMap<u32, smallvec::SmallVec<[u32; 2]>>,
+    unlocks: HashMap<u32, smallvec::SmallVec<u32, 2>>,
     /// The next required operation of each session.
     heads: BTreeSet<(Priority, u32)>,
     /// The indeterminate operations that may go next, by what they leave and need.

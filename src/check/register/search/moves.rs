@@ -198,7 +198,7 @@ impl Mover {
     fn extend_chain(&mut self, demand: Demand, from: usize, anywhere: bool) {
         let Partial { state, phase, .. } = &self.partials[from];
         let (phase, landed) = (*phase, state.landed);
-        let mut tried = SmallVec::<[_; 8]>::new();
+        let mut tried = SmallVec::<_, 8>::new();
         for &id in &demand.open.lane(state.value).cas_from {
             let entry = demand.open.timeline.entry(id);
             // One called after the last write cannot be hidden, so it is not the same as one before.

@@ -1,13 +1,13 @@
 //! The operations that are open at a sweep's position, indexed by value.
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::state::{Masks, State};
 use super::timeline::{Outlook, Role, Timeline};
 use crate::check::register::ops::{FOREVER, NONE};
 
 /// Open operations in order of return. The first spare of a class stands for all of it.
-type Queue = SmallVec<[u32; 4]>;
+type Queue = SmallVec<u32, 4>;
 
 #[derive(Clone, Default)]
 pub(super) struct Lane {
@@ -34,7 +34,7 @@ pub(super) struct Open<'a> {
 
 impl<'a> Open<'a> {
     pub fn new(timeline: &'a Timeline<'a>, counted: Vec<bool>) -> Self {
-        let empty = smallvec![0; timeline.slots.div_ceil(64)];
+        let empty = SmallVec::from_elem(0, timeline.slots.div_ceil(64));
         Open {
             timeline,
             lane_of: vec![0; timeline.register.values],

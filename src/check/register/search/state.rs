@@ -7,9 +7,9 @@ use smallvec::SmallVec;
 
 use super::timeline::Role;
 
-type Bits = SmallVec<[u64; 2]>;
+type Bits = SmallVec<u64, 2>;
 /// A sorted list of classes, with repeats.
-type Classes = SmallVec<[u32; 4]>;
+type Classes = SmallVec<u32, 4>;
 
 /// What the bits of a state stand for at present.
 pub(super) struct Masks {
@@ -73,7 +73,7 @@ impl Drop for Trail {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct State {
     pub value: u32,
     /// The position of the last write. Any open operation called before it can still have taken
@@ -89,19 +89,6 @@ pub(super) struct State {
     pub cost: u32,
     pub borrowed: u32,
     pub trail: Option<Rc<Trail>>,
-}
-
-impl Clone for State {
-    // `from_slice` copies where `clone` goes item by item.
-    fn clone(&self) -> Self {
-        State {
-            done: Bits::from_slice(&self.done),
-            spent: Classes::from_slice(&self.spent),
-            spent_late: Classes::from_slice(&self.spent_late),
-            trail: self.trail.clone(),
-            ..*self
-        }
-    }
 }
 
 pub(super) fn count(classes: &[u32], class: u32) -> u32 {

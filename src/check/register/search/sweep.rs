@@ -1,6 +1,6 @@
 //! Carries a set of states through the calls and returns of a register.
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::moves::{Demand, Mover, STATE_WORK};
 use super::open::Open;
@@ -57,7 +57,7 @@ pub(super) struct Sweep<'a> {
 
 impl<'a> Sweep<'a> {
     pub fn new(timeline: &'a Timeline<'a>, counted: Vec<bool>) -> Self {
-        let done = smallvec![0; timeline.slots.div_ceil(64)];
+        let done = SmallVec::from_elem(0, timeline.slots.div_ceil(64));
         Sweep {
             timeline,
             open: Open::new(timeline, counted),
@@ -362,7 +362,7 @@ impl<'a> Sweep<'a> {
             .filter(|(_, op)| op.is_read())
             .map(|(id, _)| id)
             .peekable();
-        let mut waiting = foldhash::HashMap::<u32, SmallVec<[u32; 4]>>::default();
+        let mut waiting = foldhash::HashMap::<u32, SmallVec<u32, 4>>::default();
         let mut value = INITIAL;
         for (position, _, mut id) in placed {
             while let Some(read) = reads.next_if(|&read| timeline.entry(read).call < position) {
