@@ -59,15 +59,18 @@ impl Finding {
         read_stored(&self.file(PLAN, hunts)?).ok()
     }
 
-    /// Its signature. If that has no needs, it gets all that its runs had in common, so that it
-    /// cannot excuse another bug that breaks the same rule.
-    pub fn narrowest_signature(&self) -> Signature {
-        let ingredients = self.entries.iter().map(|entry| entry.ingredients.clone());
-        let common = ingredients.reduce(|common, own| &common & &own);
-        Signature {
-            needs: self.signature.needs.clone().or(common),
+    /// What a later hunt may excuse. Without needs, its signature would excuse any bug that breaks
+    /// the same rule, so each of its runs stands for itself.
+    pub fn known_signatures(&self) -> impl Iterator<Item = Signature> {
+        let signature = |entry: &Entry| Signature {
+            needs: Some(
+                (self.signature.needs.as_ref())
+                    .unwrap_or(&entry.ingredients)
+                    .clone(),
+            ),
             ..self.signature.clone()
-        }
+        };
+        self.entries.iter().map(signature).unique()
     }
 
     fn file(&self, name: &str, hunts: &[PathBuf]) -> Option<PathBuf> {
@@ -224,9 +227,10 @@ mod tests {
             ..Entry::default()
         };
         let runs = [run(&["deletes", "kill"]), run(&["deletes", "pause"])];
-        let known = gather(&runs, &[], &[])[0].narrowest_signature();
-        assert!(known.covers(&run(&["deletes"])));
-        assert!(!known.covers(&run(&["kill", "pause"])));
+        let known = gather(&runs, &[], &[])[0].known_signatures().collect_vec();
+        let is_excused = |has| known.iter().any(|it| it.covers(&run(has)));
+        assert!(is_excused(&["deletes", "kill", "ranges"]));
+        assert!(!is_excused(&["deletes", "ranges"]));
     }
 
     #[test]

@@ -288,7 +288,7 @@ impl Injector for LinkInjector {
             })
             .collect_vec();
         self.note_port_hits(testbed);
-        if port(fault).is_some() && !self.on_ports.contains(fault) {
+        if port(fault).is_some() && has_effect(fault) && !self.on_ports.contains(fault) {
             self.on_ports.push(fault.clone());
         }
         if fault.kind == RESET {
@@ -363,12 +363,16 @@ fn port(fault: &Fault) -> Option<u16> {
     fault.parameters::<LinkFault>().port
 }
 
+/// A loss of 0% only ends an earlier one, so no packet can meet it.
+fn has_effect(fault: &Fault) -> bool {
+    let mut state = LinkState::default();
+    fault.parameters::<LinkFault>().effect.apply(&mut state);
+    fault.kind == RESET || state != LinkState::default()
+}
+
 impl LinkInjector {
     /// Called before each change, so that a packet counts only for the faults that it met.
     fn note_port_hits(&mut self, testbed: &Testbed<'_>) {
-        if self.active.iter().all(|it| port(&it.fault).is_none()) {
-            return;
-        }
         let hits = testbed.lab.take_port_hits();
         for Active { fault, links, .. } in &self.active {
             let is_own = |hit: &Traffic| hit.port == port(fault) && links.contains(&hit.link);

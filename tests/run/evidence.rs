@@ -189,7 +189,7 @@ fn a_fault_on_a_port_that_nothing_uses_leaves_the_run_unknown() {
         .says(UNUSED);
 
     // The nodes use this port between them, but that does not vouch for a cut of it to the clients.
-    let plan = "delay 1ms n1 --port 2380\nwait write n1\nread n1";
+    let plan = "delay 1ms n1 --port 2380\nwait write n1\nloss 0% n1 --port 2380\nread n1";
     for (more, code) in [("", 0), ("cut clients --port 2380\n", 2)] {
         place.write("p", format!("{more}{plan}"));
         let run = format!("run {} --plan p --mix 1:1:0 --recovery 1m", small_etcd());

@@ -115,7 +115,7 @@ impl Search<'_> {
             while !out_of_time.is_cancelled() {
                 let for_isolation = isolating.len() * lanes;
                 let free = jobs - for_isolation - (running.len() - isolating.len());
-                // A quarter of the labs go on searching.
+                // Unless there are very few, a quarter of the labs go on searching.
                 let next = (self.limits.keep_going && for_isolation + lanes <= jobs - jobs / 4)
                     .then(|| next_to_isolate(record, &isolating));
                 let next = next.flatten();

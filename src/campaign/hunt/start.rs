@@ -155,8 +155,8 @@ fn known_signatures(folders: &[PathBuf], subject: &Subject) -> Result<Vec<Signat
             "--known: {} tested another system or read tier",
             folder.display()
         );
-        signatures.extend(known.iter().cloned());
-        signatures.extend(totals.findings.iter().map(Finding::narrowest_signature));
+        signatures.extend(known.iter().filter(|it| it.needs.is_some()).cloned());
+        signatures.extend(totals.findings.iter().flat_map(Finding::known_signatures));
     }
     Ok(signatures.into_iter().unique().collect())
 }
