@@ -4,26 +4,24 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
 use itertools::Itertools;
 use rand::RngExt;
 
-use super::case::{Case, SIZES, named_features};
+use super::case::{Case, named_features};
 use super::episodes::{EpisodeGenerator, INTERMISSION};
+use super::space::Space;
 use crate::fault::clock::FREEZE;
 use crate::fault::disk::POWER_OFF;
 use crate::fault::link::{CUT, HOLD, PARTITION};
 use crate::fault::process::{KILL, PAUSE};
 use crate::fault::{self, ClusterShape, Dice};
-use crate::history::counted;
-use crate::plan::{Kind, Load, Rate, Step, Variation};
-use crate::run::{Subject, Test};
+use crate::plan::{Kind, Load, Rate, Step};
 use crate::store::hunt::Signature;
 use crate::store::{On, Route, Spec};
-use crate::system::{self, TUNE};
+use crate::system::TUNE;
 use crate::workload::kv::{DISABLE, ENABLE, Feature};
 use crate::workload::register::{self, MIX};
-use crate::workload::{Definition, Tier, WORKLOADS, set};
+use crate::workload::{Definition, set};
 
 /// The most operations a second that a hunt asks for.
 pub(super) const HIGHEST_RATE: f64 = 300.0;
@@ -39,24 +37,6 @@ const DRAWS_PER_WORKLOAD: usize = 24;
 /// The kinds that make a node lag without knowing it.
 const LAGGING_KINDS: [Kind; 5] = [HOLD, PAUSE, KILL, PARTITION, CUT];
 
-/// All the runs that a hunt could draw.
-pub(super) struct Space {
-    /// The options that hold for every run.
-    pub(super) given: Spec,
-    /// The largest cluster.
-    cluster: ClusterShape,
-    sizes: Vec<usize>,
-    workloads: Vec<&'static Definition>,
-    /// Whether the user's application takes the place of the workload.
-    has_app: bool,
-    kinds: Vec<Kind>,
-    /// Those other than the servers' own.
-    election_timeouts: Vec<Duration>,
-    usual_timeout: Duration,
-    /// The system's settings that this program has.
-    variations: Vec<Variation>,
-}
-
 /// What a run's episodes are like.
 #[derive(Clone, Copy, PartialEq)]
 enum Style {
@@ -66,74 +46,6 @@ enum Style {
 }
 
 impl Space {
-    /// `kinds` are the kinds of fault that this machine allows.
-    pub(super) fn new(test: &Test, subject: &Subject, kinds: Vec<Kind>) -> Result<Space> {
-        let mut given = test.given.clone();
-        ensure!(
-            given.plan.is_none(),
-            "a hunt draws its own plans: leave out --plan, or use `netsplit run`"
-        );
-        ensure!(
-            !kinds.is_empty() || test.kinds.as_ref().is_some_and(Vec::is_empty),
-            "none of those faults can be used here"
-        );
-        let built_in = system::built_in(test.system_name());
-        // A system file may be written for the usual number of nodes.
-        given.nodes = given.nodes.or(built_in.is_none().then(|| given.nodes()));
-        let accepts = |change: &dyn Fn(&mut Spec)| {
-            let mut options = given.clone();
-            change(&mut options);
-            let test = Test::new(&options);
-            test.and_then(|test| test.configure(subject.installed.clone()))
-                .is_ok()
-        };
-
-        let mut workloads = WORKLOADS.to_vec();
-        workloads.retain(|workload| match &given.workload {
-            Some(name) => name == workload.name,
-            None => accepts(&|it| it.workload = Some(workload.name.into())),
-        });
-        // Weak reads ask for a stale read, and the register's check is the one that shows it.
-        if subject.tier != Tier::Linearizable || subject.app.is_some() {
-            workloads = vec![test.workload];
-        }
-        let mut sizes = given.nodes.map_or(SIZES.to_vec(), |nodes| vec![nodes]);
-        sizes.retain(|nodes| accepts(&|it| it.nodes = Some(*nodes)));
-        let usual_timeout = subject.system.facts().election_timeout;
-        let mut election_timeouts = vec![usual_timeout / 5, usual_timeout / 2, usual_timeout * 2];
-        election_timeouts.retain(|time| {
-            given.election_timeout.is_none() && accepts(&|it| it.election_timeout = Some(*time))
-        });
-        let mut variations = built_in.map_or(Vec::new(), |system| system.variations.to_vec());
-        variations.retain(|(setting, values)| {
-            accepts(&|it| drop(it.settings.0.insert(setting.name.into(), values[0].into())))
-        });
-        Ok(Space {
-            cluster: test.shape(Some(&*subject.system)),
-            given,
-            sizes,
-            has_app: subject.app.is_some(),
-            workloads,
-            kinds,
-            election_timeouts,
-            usual_timeout,
-            variations,
-        })
-    }
-
-    /// Its sizes and workloads, in words.
-    pub(super) fn describe(&self) -> String {
-        let nodes = match self.sizes[..] {
-            [nodes] => counted(nodes as u64, "node"),
-            _ => format!("{} nodes", self.sizes.iter().join("/")),
-        };
-        match (&self.workloads[..], &self.given.workload) {
-            ([_], None) => nodes,
-            ([workload], _) => format!("{nodes}, {} workload", workload.name),
-            (workloads, _) => format!("{nodes}, {} workloads", workloads.len()),
-        }
-    }
-
     /// The run of this seed, with as many episodes as fit in `time`, and at least one. Where it
     /// can, it lacks something that each of the `found` bugs needs, since they would end it early.
     pub(super) fn draw(&self, seed: u64, time: Duration, found: &[&Signature]) -> Case {
@@ -362,12 +274,13 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
+    use crate::campaign::hunt::case::SIZES;
     use crate::fault::parse_plan;
     use crate::plan::{End, Ending, Plan};
-    use crate::run::set_option;
+    use crate::run::{Test, set_option};
     use crate::store::hunt::Symptom;
     use crate::system::SYSTEMS;
-    use crate::workload;
+    use crate::workload::{self, WORKLOADS};
 
     const TIME: Duration = Duration::from_secs(6);
 

@@ -10,6 +10,7 @@ mod known_bugs;
 mod retry;
 mod search;
 mod shrink;
+mod space;
 mod start;
 
 pub use search::Limits;

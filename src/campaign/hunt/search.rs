@@ -14,10 +14,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::attempt::attempt;
 use super::case::Case;
-use super::draw::Space;
 use super::isolate::{Failure, isolate};
 use super::known_bugs::KnownBugs;
 use super::retry::Retrier;
+use super::space::Space;
 use crate::analysis::hunt::Totals;
 use crate::check::Verdict;
 use crate::store::Folder;

@@ -7,9 +7,9 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use tokio_util::sync::CancellationToken;
 
-use super::draw::Space;
 use super::known_bugs::KnownBugs;
 use super::search::{Limits, Record, Search};
+use super::space::Space;
 use crate::analysis::findings::Finding;
 use crate::analysis::hunt::Totals;
 use crate::campaign::trial::survey_in_lab;
