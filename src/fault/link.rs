@@ -264,9 +264,13 @@ fn from_one(words: &mut Words, option: &str) -> Result<Option<u16>> {
 #[derive(Default)]
 struct LinkInjector {
     active: Vec<Active>,
-    /// Each fault that named a port, and those of them that were seen to meet a packet.
-    on_ports: Vec<Fault>,
-    proven: Vec<Fault>,
+    on_ports: Vec<PortFault>,
+}
+
+/// A fault that named a port, whether or not it is still in force.
+struct PortFault {
+    fault: Fault,
+    has_met_packet: bool,
 }
 
 struct Active {
@@ -288,13 +292,17 @@ impl Injector for LinkInjector {
             })
             .collect_vec();
         self.note_port_hits(testbed);
-        if port(fault).is_some() && has_effect(fault) && !self.on_ports.contains(fault) {
-            self.on_ports.push(fault.clone());
+        let is_new = self.on_ports.iter().all(|it| it.fault != *fault);
+        if port(fault).is_some() && has_effect(fault) && is_new {
+            self.on_ports.push(PortFault {
+                fault: fault.clone(),
+                has_met_packet: false,
+            });
         }
         if fault.kind == RESET {
             let has_reset = testbed.lab.reset_connections(&traffic).await? > 0;
-            if has_reset && port(fault).is_some() && !self.proven.contains(fault) {
-                self.proven.push(fault.clone());
+            for own in self.on_ports.iter_mut().filter(|it| it.fault == *fault) {
+                own.has_met_packet |= has_reset;
             }
             return Ok(has_reset);
         }
@@ -328,8 +336,8 @@ impl Injector for LinkInjector {
     }
 
     fn misses(&self) -> Vec<(Kind, &'static str)> {
-        let unproven = self.on_ports.iter().filter(|it| !self.proven.contains(it));
-        let kinds = unproven.map(|fault| fault.kind).unique();
+        let unproven = self.on_ports.iter().filter(|it| !it.has_met_packet);
+        let kinds = unproven.map(|it| it.fault.kind).unique();
         kinds
             .map(|kind| (kind, "nothing on its links used the port that it named"))
             .collect()
@@ -376,8 +384,8 @@ impl LinkInjector {
         let hits = testbed.lab.take_port_hits();
         for Active { fault, links, .. } in &self.active {
             let is_own = |hit: &Traffic| hit.port == port(fault) && links.contains(&hit.link);
-            if hits.iter().any(is_own) && !self.proven.contains(fault) {
-                self.proven.push(fault.clone());
+            for own in self.on_ports.iter_mut().filter(|it| it.fault == *fault) {
+                own.has_met_packet |= hits.iter().any(is_own);
             }
         }
     }
