@@ -11,7 +11,7 @@ use super::output::{progress_line, say, say_json, seconds, tell};
 use super::run::Output;
 use super::{Exit, junit, runtime};
 use crate::analysis::hunt::Totals;
-use crate::campaign::hunt::{self, Limits, Progress};
+use crate::campaign::hunt::{self, EarlierHunts, Limits, Progress};
 use crate::history::counted;
 use crate::lab;
 use crate::plan::{parse_duration, positive_duration};
@@ -54,6 +54,9 @@ pub struct Hunt {
     /// The folder of an earlier hunt: avoid what it found, and fail only for something new
     #[arg(long, value_name = "DIR")]
     known: Vec<PathBuf>,
+    /// The folder of an earlier hunt: start with the plans of its findings, to see which still fail
+    #[arg(long, value_name = "DIR")]
+    from: Vec<PathBuf>,
     /// Labs at once [default: six for each core, as memory allows]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
     jobs: Option<u16>,
@@ -83,6 +86,10 @@ impl Hunt {
             shrink_budget: self.shrink,
             keep_going: self.keep_going,
         };
+        let earlier = EarlierHunts {
+            known: self.known,
+            from: self.from,
+        };
         runtime::isolated(async |isolation, interrupt| {
             let (line, began) = (progress_line(), Instant::now());
             let show = |progress: Progress<'_>| match progress {
@@ -96,9 +103,8 @@ impl Hunt {
                     );
                     line.enable_steady_tick(Duration::from_millis(200));
                 }
-                Progress::LeftOut(kinds, why) => {
-                    let kinds = itertools::join(kinds, ", ");
-                    tell(self.output.json, format_args!("Leaving out {kinds}: {why}"));
+                Progress::LeftOut(what, why) => {
+                    tell(self.output.json, format_args!("Leaving out {what}: {why}"));
                 }
                 Progress::Searching(totals) => {
                     let (left, faults) = (
@@ -120,7 +126,7 @@ impl Hunt {
                 isolation,
                 &self.options.0,
                 limits,
-                &self.known,
+                &earlier,
                 self.output.out.as_deref(),
                 interrupt,
                 &show,

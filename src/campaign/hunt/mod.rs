@@ -3,6 +3,7 @@
 mod attempt;
 mod case;
 mod draw;
+mod earlier;
 mod episodes;
 mod handover;
 mod isolate;
@@ -13,5 +14,6 @@ mod shrink;
 mod space;
 mod start;
 
+pub use earlier::EarlierHunts;
 pub use search::Limits;
 pub use start::{Progress, hunt};

@@ -32,6 +32,8 @@ const KEPT_PER_CAUSE: usize = 3;
 /// One run in so many does not avoid the findings. Another bug may need the same, or one may have
 /// been fixed since an earlier hunt, and what it needs must not go untested.
 const UNSTEERED: usize = 4;
+/// Each plan of an earlier hunt gets so many runs, since a plan that needs a race may pass.
+const RUNS_PER_EARLIER_PLAN: usize = 3;
 /// One isolation has use for so many labs at once.
 const MOST_LANES: usize = 4;
 const INCONCLUSIVE: &str = "inconclusive";
@@ -56,6 +58,8 @@ pub struct Limits {
 /// What stays the same throughout a hunt.
 pub(super) struct Search<'a> {
     pub(super) space: Space,
+    /// What the first runs carry out.
+    pub(super) earlier_cases: Vec<Case>,
     pub(super) known_bugs: KnownBugs,
     pub(super) limits: Limits,
     pub(super) length: Duration,
@@ -100,8 +104,7 @@ impl Search<'_> {
         let numbers = (u64::from(part) - 1..)
             .step_by(of as usize)
             .take(runs.map_or(usize::MAX, |runs| runs as usize));
-        let seeds = numbers.map(|number| seed.wrapping_mul(SEEDS_PER_HUNT).wrapping_add(number));
-        let mut seeds = (1..).zip(seeds);
+        let mut numbers = (1..).zip(numbers);
         let (began, stop) = (Instant::now(), interrupt.child_token());
         let out_of_time = stop.child_token();
         // Each isolation has so many labs to itself.
@@ -134,10 +137,12 @@ impl Search<'_> {
                         Ended::Isolation(seed, signature, isolated)
                     };
                     running.push(work.boxed_local());
-                } else if let Some((turn, seed)) = seeds.next() {
+                } else if let Some((turn, number)) = numbers.next() {
+                    let seed = seed.wrapping_mul(SEEDS_PER_HUNT).wrapping_add(number);
                     let mut found = record.totals.isolated_signatures();
                     found.retain(|_| turn % UNSTEERED != 0);
-                    let case = self.space.draw(seed, self.length.min(left), &found);
+                    let case = (self.earlier_case(number, seed))
+                        .unwrap_or_else(|| self.space.draw(seed, self.length.min(left), &found));
                     let work = attempt(seed, case, self.run_folder(seed), began, &stop);
                     running.push(work.map(|it| Ended::Run(it.map(Box::new))).boxed_local());
                 } else {
@@ -166,6 +171,15 @@ impl Search<'_> {
                 stop.cancel();
             }
         }
+    }
+
+    /// The earlier plan that the run of this number carries out. Numbers count over all shards, and
+    /// the plans take turns, so that a short hunt gets to each of them.
+    fn earlier_case(&self, number: u64, seed: u64) -> Option<Case> {
+        let turns = std::iter::repeat_n(&self.earlier_cases, RUNS_PER_EARLIER_PLAN);
+        let mut case = turns.flatten().nth(number as usize)?.clone();
+        case.options.seed = Some(seed);
+        Some(case)
     }
 
     pub(super) fn retrier(

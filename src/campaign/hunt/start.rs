@@ -1,16 +1,16 @@
 //! A hunt from its options to its stored folder.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use itertools::Itertools;
 use tokio_util::sync::CancellationToken;
 
+use super::earlier::EarlierHunts;
 use super::known_bugs::KnownBugs;
 use super::search::{Limits, Record, Search};
 use super::space::Space;
-use crate::analysis::findings::Finding;
 use crate::analysis::hunt::Totals;
 use crate::campaign::trial::survey_in_lab;
 use crate::fault;
@@ -19,7 +19,7 @@ use crate::plan::{Kind, format_duration};
 use crate::report;
 use crate::report::junit::{Case, Suite};
 use crate::run::{BadInput, Subject, Test, arguments, command_line};
-use crate::store::hunt::{HEADER, Header, RUNS, Signature};
+use crate::store::hunt::{HEADER, Header, RUNS};
 use crate::store::{self, Folder, Spec};
 
 const RUN_LENGTH: Duration = Duration::from_secs(20);
@@ -28,23 +28,22 @@ const RUN_LENGTH: Duration = Duration::from_secs(20);
 pub enum Progress<'a> {
     /// The first runs are about to start.
     Begun(&'a Header),
-    /// These kinds of fault will not be tried, for this reason.
-    LeftOut(&'a [Kind], &'a str),
+    /// These kinds of fault or this earlier finding will not be tried, for this reason.
+    LeftOut(&'a str, &'a str),
     /// Comes every second, and when a run ends.
     Searching(&'a Totals),
     /// The failing plan is down to this many steps.
     Shrinking(usize),
 }
 
-/// Hunts, and stores what it finds in `out` or else under `store/hunt/`. What the hunts in the
-/// folders `known` found does not count against it.
+/// Hunts, and stores what it finds in `out` or else under `store/hunt/`.
 ///
 /// Once runs have begun, a failure to store them comes beside the totals, so that it hides no finding.
 pub async fn hunt(
     isolation: &Isolation,
     options: &Spec,
     limits: Limits,
-    known: &[PathBuf],
+    earlier: &EarlierHunts,
     out: Option<&Path>,
     interrupt: &CancellationToken,
     show: &dyn Fn(Progress<'_>),
@@ -58,12 +57,14 @@ pub async fn hunt(
         subject: format!("{program}, {}, {tier} reads", space.describe()),
         seed: test.seed,
         shard: limits.shard,
-        command: Some(repeating_command(options, test.seed, limits, known)),
+        command: Some(repeating_command(options, test.seed, limits, earlier)),
         interrupted: true,
-        known: known_signatures(known, &subject).map_err(BadInput)?,
+        known: earlier.signatures(&subject).map_err(BadInput)?,
         diagnoses: Vec::new(),
         shrunk: None,
     };
+    let left_out = |finding: &str, why: &str| show(Progress::LeftOut(finding, why));
+    let earlier_cases = (earlier.cases(&space, &subject, left_out)).map_err(BadInput)?;
     let folder = Folder::create(out, "hunt").map_err(BadInput)?;
     let list = folder.create_file(RUNS).map_err(BadInput)?;
     folder.write_json(HEADER, &header)?;
@@ -73,6 +74,7 @@ pub async fn hunt(
 
     let search = Search {
         space,
+        earlier_cases,
         known_bugs: KnownBugs::of(&test, &subject),
         limits,
         length: options.time.unwrap_or(RUN_LENGTH),
@@ -131,42 +133,22 @@ fn usable_kinds(
                     .iter()
                     .filter(|it| family.allows(**it, cluster).is_ok()),
             ),
-            Err(error) => show(Progress::LeftOut(&kinds, &format!("{error:#}"))),
+            Err(error) => show(Progress::LeftOut(
+                &kinds.iter().join(", "),
+                &format!("{error:#}"),
+            )),
         }
     }
     usable
 }
 
-/// What the hunts in these folders found, and what they knew already.
-fn known_signatures(folders: &[PathBuf], subject: &Subject) -> Result<Vec<Signature>> {
-    let mut signatures = Vec::new();
-    for folder in folders {
-        let totals = Totals::read(std::slice::from_ref(folder)).context("--known")?;
-        let Header {
-            subject: tested,
-            known,
-            ..
-        } = &totals.hunts[0];
-        // Another version is the point, but a stale read at a weak tier excuses none at a strong one.
-        let system = tested.strip_prefix(&subject.installed.name);
-        ensure!(
-            system.is_some_and(|rest| rest.starts_with([' ', ',']))
-                && tested.ends_with(&format!(" {} reads", subject.tier)),
-            "--known: {} tested another system or read tier",
-            folder.display()
-        );
-        signatures.extend(known.iter().filter(|it| it.needs.is_some()).cloned());
-        signatures.extend(totals.findings.iter().flat_map(Finding::known_signatures));
-    }
-    Ok(signatures.into_iter().unique().collect())
-}
-
-fn repeating_command(options: &Spec, seed: u64, limits: Limits, known: &[PathBuf]) -> String {
+fn repeating_command(options: &Spec, seed: u64, limits: Limits, earlier: &EarlierHunts) -> String {
     let mut words = format!("hunt --budget {}", format_duration(limits.budget));
     words.extend(limits.runs.map(|runs| format!(" --runs {runs}")));
     words.extend((limits.shard.1 > 1).then(|| format!(" --shard {}", limits.shard)));
     words.extend(limits.keep_going.then_some(" --keep-going"));
-    let known = known.iter().flat_map(|it| ["--known".into(), it.into()]);
+    let known = (earlier.known.iter()).flat_map(|it| ["--known".into(), it.into()]);
+    let from = (earlier.from.iter()).flat_map(|it| ["--from".into(), it.into()]);
     let options = Spec {
         seed: Some(seed),
         ..options.clone()
@@ -176,6 +158,7 @@ fn repeating_command(options: &Spec, seed: u64, limits: Limits, known: &[PathBuf
             .split(' ')
             .map(Into::into)
             .chain(known)
+            .chain(from)
             .chain(arguments(&options)),
     )
 }
