@@ -25,6 +25,8 @@ pub struct Totals {
     pub interrupted: bool,
     /// The failing runs, gathered so that one bug is one finding.
     pub findings: Vec<Finding>,
+    /// For each plan of an earlier hunt, its runs by `valid`, `invalid`, `unknown` and `failed`.
+    pub earlier_plans: BTreeMap<String, BTreeMap<String, u64>>,
     /// The hunts that were added up.
     pub hunts: Vec<Header>,
     /// The folder of each.
@@ -122,6 +124,9 @@ impl Totals {
 
     /// Counts a hunt, but none of its runs.
     pub fn add_hunt(&mut self, header: Header, folder: &Path) {
+        for plan in &header.earlier_plans {
+            self.earlier_plans.entry(plan.name.clone()).or_default();
+        }
         self.hunts.push(header);
         self.folders.push(folder.into());
         self.judge();
@@ -141,6 +146,10 @@ impl Totals {
 
     fn count_run(&mut self, mut entry: Entry, hunt: &Path) {
         *self.runs.entry(entry.outcome()).or_default() += 1;
+        if let Some(name) = &entry.earlier_plan {
+            let runs = self.earlier_plans.entry(name.clone()).or_default();
+            *runs.entry(entry.outcome()).or_default() += 1;
+        }
         if entry.verdict.is_some() {
             self.operations = self.operations.saturating_add(entry.operations);
             *self

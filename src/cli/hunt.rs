@@ -103,8 +103,9 @@ impl Hunt {
                     );
                     line.enable_steady_tick(Duration::from_millis(200));
                 }
-                Progress::LeftOut(what, why) => {
-                    tell(self.output.json, format_args!("Leaving out {what}: {why}"));
+                Progress::LeftOut(kinds, why) => {
+                    let kinds = itertools::join(kinds, ", ");
+                    tell(self.output.json, format_args!("Leaving out {kinds}: {why}"));
                 }
                 Progress::Searching(totals) => {
                     let (left, faults) = (

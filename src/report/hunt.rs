@@ -1,5 +1,6 @@
 //! A hunt as terminal text and as a page.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 use std::path::{Path, PathBuf};
 
@@ -72,6 +73,26 @@ fn facts(finding: &Finding) -> Vec<(&'static str, String)> {
     facts
         .map(|(title, text)| (title, plain(&clip(&text, 1000))))
         .collect()
+}
+
+/// What became of each plan of an earlier hunt.
+fn earlier_plans(totals: &Totals) -> Vec<String> {
+    let line = |(name, runs): (&String, &BTreeMap<String, u64>)| {
+        let plans = totals.hunts.iter().flat_map(|hunt| &hunt.earlier_plans);
+        let mut reasons = plans
+            .filter(|it| it.name == *name)
+            .flat_map(|it| &it.left_out);
+        let mut counts = runs
+            .iter()
+            .map(|(outcome, count)| format!("{count} {outcome}"));
+        let outcome = match (runs.is_empty(), reasons.next()) {
+            (false, _) => counts.join(", "),
+            (true, Some(why)) => format!("left out, because {why}"),
+            (true, None) => "not run".into(),
+        };
+        plain(&clip(&format!("Earlier plan for {name}: {outcome}"), 1000))
+    };
+    totals.earlier_plans.iter().map(line).collect()
 }
 
 /// How the number of states grew, if the hunt counted them.
@@ -181,6 +202,9 @@ impl Display for Summary<'_> {
         }
         if let Some(points) = coverage(totals) {
             write!(f, "\nStates reached: {points}")?;
+        }
+        for line in earlier_plans(totals) {
+            write!(f, "\n{line}")?;
         }
         for hunt in totals.hunts.iter().filter(|hunt| hunt.interrupted) {
             write!(

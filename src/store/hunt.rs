@@ -60,11 +60,27 @@ pub struct Header {
     /// The findings of earlier hunts, which do not count against this one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub known: Vec<Signature>,
+    /// The plans of earlier hunts, with which this one started.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_plans: Vec<EarlierPlan>,
     /// What was learned by running its failures again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub diagnoses: Vec<Diagnosis>,
     /// The first finding, cut down.
     pub shrunk: Option<Shrunk>,
+}
+
+/// The plan of an earlier hunt's finding.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EarlierPlan {
+    /// The kind of that finding, and the seed of its first run.
+    pub name: String,
+    /// The plan with its options, unless the earlier hunt's folder had lost it.
+    pub text: Option<String>,
+    /// What that hunt passed to the servers, which a plan cannot say.
+    pub server_flags: Vec<String>,
+    /// Why this hunt could not run it.
+    pub left_out: Option<String>,
 }
 
 /// What a bug may need: features of a workload, kinds of fault and a system's settings, each by its
@@ -158,6 +174,9 @@ pub struct Entry {
     /// Whether an earlier hunt had found the same.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub known: bool,
+    /// The name of the [`EarlierPlan`] that it repeated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier_plan: Option<String>,
     /// The workload. Format 1 has none.
     #[serde(default)]
     pub workload: Option<String>,

@@ -67,27 +67,28 @@ fn a_violation_is_found_kept_and_shrunk() {
     place.netsplit("check hunt/shrunk").exits(1);
 
     // A later hunt starts with that plan, whatever its own seed would draw.
-    let later = |args: &str| place.netsplit(&format!("hunt --from hunt --shrink 0 {args}"));
-    let again = later(&format!("{bin} --runs 1 --seed 7 --json"));
-    let folder = again.exits(1).json()["findings"][0]["folder"].clone();
-    let plan = place.read(&format!("{}/plan.txt", folder.as_str().unwrap()));
-    assert!(plan.contains("set workload set\n") && plan.contains("\nkill "));
+    const NAME: &str = "lost-write of seed 2000000";
+    let later = |args: &str| place.netsplit(&format!("hunt --shrink 0 --runs 1 {args}"));
+    let again = later(&format!("{bin} --from hunt --seed 7 --json"));
+    let again = again.exits(1).json();
+    assert_eq!(again["earlier_plans"], json!({NAME: {"invalid": 1}}));
     // Its three runs are shared among the shards, and pass on a program without the bug.
-    let mended = later(&format!("{} --runs 1 --shard 3/3 --json", etcd()));
-    let mended = mended.exits(0).json();
+    let args = format!("{} --from hunt --shard 3/3 --out mended --json", etcd());
+    let mended = later(&args).exits(0).json();
     assert_eq!(
         ["workloads", "sizes", "faults"].map(|field| mended[field].clone()),
         [json!({"set": 1}), json!({"1": 1}), json!({"kill": 1})]
     );
-    let narrow = "--nodes 1 --election-timeout 100ms --faults none --time 1s --runs 1";
-    for (workload, why) in [("set", "kill faults"), ("register", "set workload")] {
-        later(&format!("{bin} {narrow} --workload {workload}"))
-            .exits(0)
-            .says(&format!(
-                "Leaving out finding 1 of hunt: this hunt has no {why}"
-            ));
-    }
-    later(&format!("{bin} --reads stale"))
+    let outcome = format!("Earlier plan for {NAME}: 1 valid");
+    assert!(place.read("mended/report.html").contains(&outcome));
+    // That hunt found nothing, and still passes the plan on.
+    let calm = "--nodes 1 --election-timeout 100ms --workload set --faults none --time 1s";
+    later(&format!("{bin} --from mended {calm}"))
+        .exits(0)
+        .says(&format!(
+            "{NAME}: left out, because this hunt has no kill faults"
+        ));
+    later(&format!("{bin} --from hunt --reads stale"))
         .exits(254)
         .says("--from: hunt tested another system or read tier");
 }

@@ -1,19 +1,20 @@
 //! What a hunt takes from earlier ones: the findings that it may excuse, and the plans that it starts with.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::slice;
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
-use super::case::Case;
+use super::case::{Case, named_features};
 use super::space::Space;
-use crate::analysis::findings::Finding;
+use crate::analysis::findings::{Finding, kept_folder};
 use crate::analysis::hunt::Totals;
 use crate::fault::parse_plan;
-use crate::run::{Subject, Test};
-use crate::store::hunt::Signature;
-use crate::store::{On, Spec};
+use crate::run::{Subject, Test, set_option};
+use crate::store::hunt::{EarlierPlan, Signature};
+use crate::store::{Manifest, On, Spec};
+use crate::workload::kv::{DISABLE, ENABLE};
 
 /// The folders of earlier hunts.
 #[derive(Clone, Debug, Default)]
@@ -36,28 +37,18 @@ impl EarlierHunts {
         Ok(signatures.into_iter().unique().collect())
     }
 
-    /// A case for each finding to start from. `left_out` is told of each that this hunt cannot try, and why.
-    pub(super) fn cases(
-        &self,
-        space: &Space,
-        subject: &Subject,
-        left_out: impl Fn(&str, &str),
-    ) -> Result<Vec<Case>> {
-        let mut cases = Vec::new();
+    /// The plans to start with: those of the findings, and those that their hunts started with.
+    pub(super) fn plans(&self, subject: &Subject) -> Result<Vec<EarlierPlan>> {
+        let mut plans = Vec::new();
         for folder in &self.from {
             let totals = read(folder, subject).context("--from")?;
-            for (number, finding) in (1..).zip(&totals.findings) {
-                match case(finding, folder, space, subject) {
-                    Ok(case) if cases.contains(&case) => {}
-                    Ok(case) => cases.push(case),
-                    Err(error) => left_out(
-                        &format!("finding {number} of {}", folder.display()),
-                        &format!("{error:#}"),
-                    ),
-                }
-            }
+            plans.extend(totals.hunts[0].earlier_plans.iter().cloned());
+            let is_inherited =
+                |it: &Finding| it.entries.iter().any(|run| run.earlier_plan.is_some());
+            let own = totals.findings.iter().filter(|it| !is_inherited(it));
+            plans.extend(own.map(|finding| plan_of(finding, &totals.folders)));
         }
-        Ok(cases)
+        Ok(plans.into_iter().unique_by(|it| it.name.clone()).collect())
     }
 }
 
@@ -75,47 +66,143 @@ fn read(folder: &PathBuf, subject: &Subject) -> Result<Totals> {
     Ok(totals)
 }
 
-/// A finding's shrunk plan if that ever failed, and else the plan of its first run. The options
-/// that the user gave take the place of the plan's.
-fn case(finding: &Finding, hunt: &Path, space: &Space, subject: &Subject) -> Result<Case> {
-    let workload = &finding.signature.workload;
-    ensure!(
-        space.workloads.iter().any(|it| it.name == workload),
-        "this hunt has no {workload} workload"
-    );
+/// A finding's shrunk plan if that ever failed, and else the plan of its first run.
+fn plan_of(finding: &Finding, hunts: &[PathBuf]) -> EarlierPlan {
     let shrunk = finding.shrunk.as_ref().filter(|it| it.reproduced > 0);
-    let text = (shrunk.map(|it| it.plan.clone()))
-        .or_else(|| finding.plan(&[hunt.into()]))
-        .context("its plan is not in the folder")?;
-    let plan = parse_plan(&text)?;
-    let steps = plan
-        .lines
-        .iter()
-        .map(|line| line.step.clone())
-        .collect_vec();
+    let (kind, seed) = (&finding.signature.symptom.kind, finding.entries[0].seed);
+    let run = finding
+        .folder
+        .as_ref()
+        .and_then(|it| kept_folder(it, hunts));
+    let manifest = run.and_then(|run| Manifest::read(&run).ok());
+    EarlierPlan {
+        name: format!("{kind} of seed {seed}"),
+        text: (shrunk.map(|it| it.plan.clone())).or_else(|| finding.plan(hunts)),
+        server_flags: manifest.map_or(Vec::new(), |it| it.server_flags),
+        left_out: None,
+    }
+}
+
+/// The run that repeats an earlier plan. A plan that is changed may pass with its bug still there,
+/// so one that disagrees with an option of the hunt's `test` is refused.
+pub(super) fn case(
+    earlier: &EarlierPlan,
+    test: &Test,
+    subject: &Subject,
+    space: &Space,
+) -> Result<Case> {
+    let plan = parse_plan(
+        earlier
+            .text
+            .as_ref()
+            .context("its run's folder is missing")?,
+    )?;
+    let steps = plan.lines.iter().map(|it| it.step.clone()).collect_vec();
     ensure!(!steps.is_empty(), "its run failed before the first step");
-    let given = Spec {
-        plan: Some("that it had".into()),
-        faults: None,
-        ..space.given.clone()
-    };
-    let test = Test::with_plan(&given, Some(plan))?;
-    let tier = test.configure(subject.installed.clone())?.tier;
-    ensure!(tier == subject.tier, "its plan has {tier} reads");
-    let case = Case {
-        options: Spec {
-            workload: (!space.has_app).then(|| test.workload.name.into()),
-            plan: None,
-            seed: None,
-            time: None,
-            fail_fast: Some(On),
-            ..test.spec
-        },
+    ensure!(
+        earlier.server_flags.is_empty() || !test.given.server_flags.is_empty(),
+        "it had the server flags {:?}: if you trust them, repeat them after --",
+        earlier.server_flags
+    );
+    let mut options = Spec::default();
+    for line in &plan.settings {
+        set_option(&mut options, &line.name, &line.value)?;
+    }
+    let own = Case {
+        options,
         steps,
         rounds: 1,
     };
-    let missing = case.kinds().filter(|kind| !space.kinds.contains(kind));
+    let missing = own.kinds().filter(|kind| !space.kinds.contains(kind));
     let missing = missing.unique().join(", ");
     ensure!(missing.is_empty(), "this hunt has no {missing} faults");
-    Ok(case)
+    ensure_agreement(&own, &test.given)?;
+
+    let mut given = Spec {
+        system: Some(test.system_name().into()),
+        reads: Some(subject.tier),
+        plan: Some(earlier.name.clone().into()),
+        faults: None,
+        ..test.given.clone()
+    };
+    for list in [ENABLE, DISABLE] {
+        given.settings.0.remove(list.name);
+    }
+    let merged = Test::with_plan(&given, Some(plan))?;
+    merged.configure(subject.installed.clone())?;
+    let options = Spec {
+        workload: (!space.has_app).then(|| merged.workload.name.into()),
+        plan: None,
+        time: None,
+        fail_fast: Some(On),
+        ..merged.spec
+    };
+    Ok(Case { options, ..own })
+}
+
+fn ensure_agreement(case: &Case, given: &Spec) -> Result<()> {
+    let own = case.options.options();
+    let workload = [("workload", case.workload().into())];
+    for (name, value) in given.options() {
+        // A hunt gives each run a seed and a time of its own.
+        let is_compared = !["seed", "time", ENABLE.name, DISABLE.name].contains(&name);
+        if let Some((_, had)) = own.iter().chain(&workload).find(|it| it.0 == name) {
+            ensure!(!is_compared || *had == value, "it had --{name} {had}");
+        }
+    }
+    let on = case.features();
+    let [enabled, disabled] = [ENABLE, DISABLE].map(|it| named_features(given, &it));
+    let differing = enabled.difference(&on).chain(disabled.intersection(&on));
+    let differing = differing.format(", ").to_string();
+    ensure!(
+        differing.is_empty(),
+        "it differs from this hunt in {differing}"
+    );
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn spec(options: &[(&str, &str)]) -> Spec {
+        let mut spec = Spec::default();
+        for (name, value) in options {
+            set_option(&mut spec, name, value).unwrap();
+        }
+        spec
+    }
+
+    #[test]
+    fn a_plan_is_refused_for_each_option_that_would_change_it() {
+        let had = [
+            ("workload", "kv"),
+            ("nodes", "3"),
+            ("seed", "1"),
+            ("enable", "bare-comparisons"),
+            ("disable", "nesting"),
+        ];
+        let case = Case {
+            options: spec(&had),
+            steps: Vec::new(),
+            rounds: 1,
+        };
+        let refusal = |given: &[_]| ensure_agreement(&case, &spec(given)).err();
+        assert!(refusal(&had).is_none());
+        assert!(refusal(&[("seed", "2"), ("enable", "deletes"), ("rate", "9")]).is_none());
+        for (option, why) in [
+            (("nodes", "5"), "it had --nodes 3"),
+            (("workload", "watch"), "it had --workload kv"),
+            (
+                ("enable", "nesting"),
+                "it differs from this hunt in nesting",
+            ),
+            (
+                ("disable", "deletes"),
+                "it differs from this hunt in deletes",
+            ),
+        ] {
+            assert_eq!(refusal(&[option]).unwrap().to_string(), why);
+        }
+    }
 }

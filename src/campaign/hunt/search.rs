@@ -58,8 +58,8 @@ pub struct Limits {
 /// What stays the same throughout a hunt.
 pub(super) struct Search<'a> {
     pub(super) space: Space,
-    /// What the first runs carry out.
-    pub(super) earlier_cases: Vec<Case>,
+    /// What the first runs carry out, each with its name.
+    pub(super) earlier_cases: Vec<(String, Case)>,
     pub(super) known_bugs: KnownBugs,
     pub(super) limits: Limits,
     pub(super) length: Duration,
@@ -141,10 +141,20 @@ impl Search<'_> {
                     let seed = seed.wrapping_mul(SEEDS_PER_HUNT).wrapping_add(number);
                     let mut found = record.totals.isolated_signatures();
                     found.retain(|_| turn % UNSTEERED != 0);
-                    let case = (self.earlier_case(number, seed))
+                    let (earlier_plan, case) = self.earlier_case(number, seed).unzip();
+                    let case = case
                         .unwrap_or_else(|| self.space.draw(seed, self.length.min(left), &found));
                     let work = attempt(seed, case, self.run_folder(seed), began, &stop);
-                    running.push(work.map(|it| Ended::Run(it.map(Box::new))).boxed_local());
+                    let named = |(entry, failure)| {
+                        Box::new((
+                            Entry {
+                                earlier_plan,
+                                ..entry
+                            },
+                            failure,
+                        ))
+                    };
+                    running.push(work.map(|it| Ended::Run(it.map(named))).boxed_local());
                 } else {
                     break;
                 }
@@ -175,11 +185,11 @@ impl Search<'_> {
 
     /// The earlier plan that the run of this number carries out. Numbers count over all shards, and
     /// the plans take turns, so that a short hunt gets to each of them.
-    fn earlier_case(&self, number: u64, seed: u64) -> Option<Case> {
+    fn earlier_case(&self, number: u64, seed: u64) -> Option<(String, Case)> {
         let turns = std::iter::repeat_n(&self.earlier_cases, RUNS_PER_EARLIER_PLAN);
-        let mut case = turns.flatten().nth(number as usize)?.clone();
+        let (name, mut case) = turns.flatten().nth(number as usize)?.clone();
         case.options.seed = Some(seed);
-        Some(case)
+        Some((name, case))
     }
 
     pub(super) fn retrier(

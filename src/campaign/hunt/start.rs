@@ -7,7 +7,7 @@ use anyhow::Result;
 use itertools::Itertools;
 use tokio_util::sync::CancellationToken;
 
-use super::earlier::EarlierHunts;
+use super::earlier::{self, EarlierHunts};
 use super::known_bugs::KnownBugs;
 use super::search::{Limits, Record, Search};
 use super::space::Space;
@@ -28,8 +28,8 @@ const RUN_LENGTH: Duration = Duration::from_secs(20);
 pub enum Progress<'a> {
     /// The first runs are about to start.
     Begun(&'a Header),
-    /// These kinds of fault or this earlier finding will not be tried, for this reason.
-    LeftOut(&'a str, &'a str),
+    /// These kinds of fault will not be tried, for this reason.
+    LeftOut(&'a [Kind], &'a str),
     /// Comes every second, and when a run ends.
     Searching(&'a Totals),
     /// The failing plan is down to this many steps.
@@ -51,6 +51,13 @@ pub async fn hunt(
     let (test, subject, lab) = survey_in_lab(isolation, options).await?;
     let kinds = usable_kinds(&test, &subject, lab, show);
     let space = Space::new(&test, &subject, kinds).map_err(BadInput)?;
+    let (mut earlier_plans, mut earlier_cases) =
+        (earlier.plans(&subject).map_err(BadInput)?, Vec::new());
+    for plan in &mut earlier_plans {
+        let case = earlier::case(plan, &test, &subject, &space);
+        plan.left_out = case.as_ref().err().map(|error| format!("{error:#}"));
+        earlier_cases.extend(case.map(|case| (plan.name.clone(), case)));
+    }
     let (program, tier) = (&subject.installed, subject.tier);
     let header = Header {
         format: store::FORMAT,
@@ -60,11 +67,10 @@ pub async fn hunt(
         command: Some(repeating_command(options, test.seed, limits, earlier)),
         interrupted: true,
         known: earlier.signatures(&subject).map_err(BadInput)?,
+        earlier_plans,
         diagnoses: Vec::new(),
         shrunk: None,
     };
-    let left_out = |finding: &str, why: &str| show(Progress::LeftOut(finding, why));
-    let earlier_cases = (earlier.cases(&space, &subject, left_out)).map_err(BadInput)?;
     let folder = Folder::create(out, "hunt").map_err(BadInput)?;
     let list = folder.create_file(RUNS).map_err(BadInput)?;
     folder.write_json(HEADER, &header)?;
@@ -133,10 +139,7 @@ fn usable_kinds(
                     .iter()
                     .filter(|it| family.allows(**it, cluster).is_ok()),
             ),
-            Err(error) => show(Progress::LeftOut(
-                &kinds.iter().join(", "),
-                &format!("{error:#}"),
-            )),
+            Err(error) => show(Progress::LeftOut(&kinds, &format!("{error:#}"))),
         }
     }
     usable
