@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 
 use super::definition::Definition;
+use super::kv::Features;
 use crate::plan::Settings;
 
 /// Every workload. The first is the default.
@@ -28,7 +29,7 @@ pub fn find(name: &str) -> Result<&'static Definition> {
     })
 }
 
-/// The workload that was named, or else the first that has all the settings that were given.
+/// The workload that was named, or else the first that has all the settings and features that were given.
 pub fn choose(name: Option<&str>, settings: &Settings) -> Result<&'static Definition> {
     let foreign = |workload: &Definition| {
         let mut given = WORKLOADS
@@ -39,9 +40,8 @@ pub fn choose(name: Option<&str>, settings: &Settings) -> Result<&'static Defini
     };
     let workload = match name {
         Some(name) => find(name)?,
-        None => WORKLOADS
-            .iter()
-            .find(|workload| foreign(workload).is_none())
+        None => (WORKLOADS.iter().filter(|it| foreign(it).is_none()))
+            .find_or_first(|it| Features::new(it.name, settings).is_ok())
             .unwrap_or(&WORKLOADS[0]),
     };
     if let Some(setting) = foreign(workload) {
@@ -52,4 +52,17 @@ pub fn choose(name: Option<&str>, settings: &Settings) -> Result<&'static Defini
         );
     }
     Ok(workload)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_feature_selects_the_first_workload_that_has_it() {
+        for (feature, workload) in [("nesting", "kv"), ("nesting,progress", "watch")] {
+            let settings = Settings([("disable".into(), feature.into())].into());
+            assert_eq!(choose(None, &settings).unwrap().name, workload);
+        }
+    }
 }
