@@ -18,7 +18,7 @@ pub use folder::{
 pub use results::{
     Belief, Binary, CommandCheck, Crash, Ending, Manifest, NO_WORKLOAD, Recovery, Results, Timings,
 };
-pub use spec::{Group, On, Pace, Route, Spec, SpecOption, parse_value_size};
+pub use spec::{Group, LONGEST_POLL, On, Pace, Route, Spec, SpecOption, parse_value_size};
 
 /// The version of the folder's layout and files. Every later release must open every earlier one.
 pub const FORMAT: u32 = 2;

@@ -14,6 +14,9 @@ use crate::plan::{
 };
 use crate::workload::{self, Tier};
 
+/// The most that `--leader-poll` may be.
+pub const LONGEST_POLL: Duration = Duration::from_secs(1);
+
 /// The part of a run that an option shapes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 pub enum Group {
@@ -121,9 +124,9 @@ spec! {
     /// How long it may take to recover, and a plan's `wait` to end [default: 10s, or 30s for
     /// Consul, after TCP's backoff]
     recovery: Duration = ("recovery", "DURATION", Cluster, IN_PLANS, positive_duration, print_duration),
-    /// How often each node is asked who leads, unless a step is waiting for that. The role `leader`
-    /// may be so much out of date [default: 100ms, more for many nodes]
-    leader_poll: Duration = ("leader-poll", "DURATION", Cluster, IN_PLANS, positive_duration, print_duration),
+    /// How often each node is asked who leads, unless a step is waiting for that; at most 1s. The
+    /// role `leader` may be so much out of date [default: 100ms, more for many nodes]
+    leader_poll: Duration = ("leader-poll", "DURATION", Cluster, IN_PLANS, poll_interval, print_duration),
     /// Fixes netsplit's choices, though not the database's scheduling [default: random]
     seed: u64 = ("seed", "N", Cluster, IN_PLANS, |text| Ok(text.parse()?), ToString::to_string),
     /// What the clients do [default: register]
@@ -175,6 +178,16 @@ pub fn parse_value_size(text: &str) -> Result<usize> {
         .with_context(|| {
             format!("{text:?} is not a size from 1 byte to 1MiB, such as 4096 or 64KiB")
         })
+}
+
+fn poll_interval(text: &str) -> Result<Duration> {
+    let interval = positive_duration(text)?;
+    ensure!(
+        interval <= LONGEST_POLL,
+        "it may be at most {}, or whole elections would go unseen",
+        format_duration(LONGEST_POLL)
+    );
+    Ok(interval)
 }
 
 fn text(text: &str) -> Result<String> {

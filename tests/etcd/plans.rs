@@ -167,6 +167,7 @@ fn a_mistake_in_a_step_or_a_setting_is_named() {
             "set enable nesting\nset disable Nesting\nsleep 1s",
             "both enabled and disabled",
         ),
+        ("set leader-poll 2s\nsleep 1s", "at most 1s"),
         (
             "set snapshot-count --data-dir\nsleep 1s",
             "is not a whole number",

@@ -1,6 +1,9 @@
 //! The statistics, on histories whose answers are known.
 
+use std::time::Duration;
+
 use netsplit::analysis::stats::{self, Availability, Side, Summary};
+use netsplit::store::Manifest;
 use netsplit::store::figures::Outage;
 use serde_json::{Value, json};
 
@@ -285,6 +288,22 @@ fn neither_reads_nor_false_compares_end_a_write_outage() {
         ..unended
     };
     assert_eq!(outage(&story), Some(ended));
+}
+
+#[test]
+fn an_outage_shorter_than_the_leader_poll_names_no_leader_after_it() {
+    let mut story = Story::default();
+    story.believe(0, "n1", Some("n1"), Some(2));
+    story.op(0, [0, 10], "write", json!(1), json!({}));
+    story.op(0, [20, 310], "write", json!(2), json!({}));
+    let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-2");
+    let leader_after = |poll_ms| {
+        let (mut run, mut manifest) = (story.run(), Manifest::read(stored.as_ref()).unwrap());
+        manifest.spec.as_mut().unwrap().leader_poll = Some(Duration::from_millis(poll_ms));
+        run.results.run = Some(manifest);
+        stats::figures(&run).write_outage.unwrap().leader_after
+    };
+    assert_eq!([200, 400].map(leader_after), [Some("n1".into()), None]);
 }
 
 #[test]

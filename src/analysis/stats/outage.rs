@@ -43,6 +43,9 @@ pub(super) fn longest(run: &StoredRun, clock: &Clock, periods: &[Period]) -> Opt
     };
     // A new leader may serve a write before the next poll sees it.
     let poll_lag = (during.end - during.start).min(SECOND);
+    let spec = (run.results.run.as_ref()).and_then(|run| run.spec.as_ref());
+    let poll = spec.and_then(|spec| spec.leader_poll).unwrap_or_default();
+    let has_been_polled = poll.as_nanos() <= poll_lag.into();
     Some(Outage {
         start_ms: clock.at(during.start),
         length_ms: milliseconds(during.end - during.start),
@@ -50,7 +53,8 @@ pub(super) fn longest(run: &StoredRun, clock: &Clock, periods: &[Period]) -> Opt
         faults,
         faults_before,
         leader_before: leader(during.start),
-        leader_after: leader(during.end.saturating_add(poll_lag)).filter(|_| ended),
+        leader_after: leader(during.end.saturating_add(poll_lag))
+            .filter(|_| ended && has_been_polled),
     })
 }
 
