@@ -61,16 +61,12 @@ impl Finding {
 
     /// What a later hunt may excuse. Without needs, its signature would excuse any bug that breaks
     /// the same rule, so each of its runs stands for itself.
-    pub fn known_signatures(&self) -> impl Iterator<Item = Signature> {
-        let signature = |entry: &Entry| Signature {
-            needs: Some(
-                (self.signature.needs.as_ref())
-                    .unwrap_or(&entry.ingredients)
-                    .clone(),
-            ),
-            ..self.signature.clone()
-        };
-        self.entries.iter().map(signature).unique()
+    pub fn known_signatures(&self) -> Vec<Signature> {
+        let of_run = |entry: &Entry| self.signature.within(entry.ingredients.clone());
+        match self.signature.needs {
+            Some(_) => vec![self.signature.clone()],
+            None => self.entries.iter().map(of_run).collect(),
+        }
     }
 
     fn file(&self, name: &str, hunts: &[PathBuf]) -> Option<PathBuf> {
@@ -140,6 +136,15 @@ impl Signature {
             && self.needs.iter().all(|needs| needs.is_subset(ingredients))
     }
 
+    /// The same for a bug that is only known to show with these ingredients.
+    pub fn within(&self, ingredients: Ingredients) -> Signature {
+        Signature {
+            needs: Some(ingredients),
+            may_need_less: true,
+            ..self.clone()
+        }
+    }
+
     /// Whether it accounts for a failing run.
     pub fn covers(&self, entry: &Entry) -> bool {
         let own = Signature::of(entry);
@@ -157,6 +162,7 @@ impl Signature {
                 fatal_line: entry.fatal_line.clone(),
             },
             needs: None,
+            may_need_less: false,
         }
     }
 }
@@ -227,7 +233,7 @@ mod tests {
             ..Entry::default()
         };
         let runs = [run(&["deletes", "kill"]), run(&["deletes", "pause"])];
-        let known = gather(&runs, &[], &[])[0].known_signatures().collect_vec();
+        let known = gather(&runs, &[], &[])[0].known_signatures();
         let is_excused = |has| known.iter().any(|it| it.covers(&run(has)));
         assert!(is_excused(&["deletes", "kill", "ranges"]));
         assert!(!is_excused(&["deletes", "ranges"]));

@@ -1,6 +1,6 @@
 //! The totals and the verdict of one hunt, or of several shards.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -25,8 +25,8 @@ pub struct Totals {
     pub interrupted: bool,
     /// The failing runs, gathered so that one bug is one finding.
     pub findings: Vec<Finding>,
-    /// For each plan of an earlier hunt, its runs by `valid`, `invalid`, `unknown` and `failed`.
-    pub earlier_plans: BTreeMap<String, BTreeMap<String, u64>>,
+    /// What became of each plan of an earlier hunt, by its name.
+    pub earlier_plans: BTreeMap<String, PlanOutcome>,
     /// The hunts that were added up.
     pub hunts: Vec<Header>,
     /// The folder of each.
@@ -58,6 +58,17 @@ pub struct Totals {
     /// How many of those other runs each cause has.
     #[serde(skip)]
     pub causes: HashMap<String, usize>,
+}
+
+/// What became of the plan of an earlier hunt's finding.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct PlanOutcome {
+    /// Its runs by `valid`, `invalid`, `unknown` and `failed`.
+    pub runs: BTreeMap<String, u64>,
+    /// What the invalid ones found, which may differ from what the earlier hunt did.
+    pub kinds: BTreeSet<String>,
+    /// Why a hunt could not run it.
+    pub left_out: Option<String>,
 }
 
 impl Totals {
@@ -125,7 +136,8 @@ impl Totals {
     /// Counts a hunt, but none of its runs.
     pub fn add_hunt(&mut self, header: Header, folder: &Path) {
         for plan in &header.earlier_plans {
-            self.earlier_plans.entry(plan.name.clone()).or_default();
+            let outcome = self.earlier_plans.entry(plan.name.clone()).or_default();
+            outcome.left_out = outcome.left_out.take().or(plan.left_out.clone());
         }
         self.hunts.push(header);
         self.folders.push(folder.into());
@@ -147,8 +159,9 @@ impl Totals {
     fn count_run(&mut self, mut entry: Entry, hunt: &Path) {
         *self.runs.entry(entry.outcome()).or_default() += 1;
         if let Some(name) = &entry.earlier_plan {
-            let runs = self.earlier_plans.entry(name.clone()).or_default();
-            *runs.entry(entry.outcome()).or_default() += 1;
+            let outcome = self.earlier_plans.entry(name.clone()).or_default();
+            *outcome.runs.entry(entry.outcome()).or_default() += 1;
+            outcome.kinds.extend(entry.kind.clone());
         }
         if entry.verdict.is_some() {
             self.operations = self.operations.saturating_add(entry.operations);

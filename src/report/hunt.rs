@@ -1,6 +1,5 @@
 //! A hunt as terminal text and as a page.
 
-use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 use std::path::{Path, PathBuf};
 
@@ -13,7 +12,7 @@ use super::terminal::plain;
 use super::words::{count, duration};
 use crate::analysis::coverage::Coverage;
 use crate::analysis::findings::{Finding, kept_folder};
-use crate::analysis::hunt::Totals;
+use crate::analysis::hunt::{PlanOutcome, Totals};
 use crate::check::Verdict;
 use crate::history::{clip, counted};
 use crate::store::REPORT;
@@ -59,6 +58,9 @@ impl Page<'_> {
 fn facts(finding: &Finding) -> Vec<(&'static str, String)> {
     let needs = match &finding.signature.needs {
         Some(needs) if needs.is_empty() => "only the workload".into(),
+        Some(needs) if finding.signature.may_need_less => {
+            format!("not found out, but at most {}", needs.iter().join(", "))
+        }
         Some(needs) => needs.iter().join(", "),
         None => "not found out".into(),
     };
@@ -77,16 +79,13 @@ fn facts(finding: &Finding) -> Vec<(&'static str, String)> {
 
 /// What became of each plan of an earlier hunt.
 fn earlier_plans(totals: &Totals) -> Vec<String> {
-    let line = |(name, runs): (&String, &BTreeMap<String, u64>)| {
-        let plans = totals.hunts.iter().flat_map(|hunt| &hunt.earlier_plans);
-        let mut reasons = plans
-            .filter(|it| it.name == *name)
-            .flat_map(|it| &it.left_out);
-        let mut counts = runs
-            .iter()
-            .map(|(outcome, count)| format!("{count} {outcome}"));
-        let outcome = match (runs.is_empty(), reasons.next()) {
-            (false, _) => counts.join(", "),
+    let line = |(name, plan): (&String, &PlanOutcome)| {
+        let count = |(outcome, count): (&String, _)| match outcome == "invalid" {
+            true => format!("{count} invalid ({})", plan.kinds.iter().join(", ")),
+            false => format!("{count} {outcome}"),
+        };
+        let outcome = match (plan.runs.is_empty(), &plan.left_out) {
+            (false, _) => plan.runs.iter().map(count).join(", "),
             (true, Some(why)) => format!("left out, because {why}"),
             (true, None) => "not run".into(),
         };

@@ -111,6 +111,9 @@ pub struct Signature {
     pub symptom: Symptom,
     /// The ingredients without which they pass, if that was found out.
     pub needs: Option<Ingredients>,
+    /// Whether those are only all that one failing run had, of which the bug may need fewer.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_need_less: bool,
 }
 
 /// What was learned by running one failure again.

@@ -71,7 +71,8 @@ fn a_violation_is_found_kept_and_shrunk() {
     let later = |args: &str| place.netsplit(&format!("hunt --shrink 0 --runs 1 {args}"));
     let again = later(&format!("{bin} --from hunt --seed 7 --json"));
     let again = again.exits(1).json();
-    assert_eq!(again["earlier_plans"], json!({NAME: {"invalid": 1}}));
+    let outcome = json!({"runs": {"invalid": 1}, "kinds": ["lost-write"], "left_out": null});
+    assert_eq!(again["earlier_plans"], json!({NAME: outcome}));
     // Its three runs are shared among the shards, and pass on a program without the bug.
     let args = format!("{} --from hunt --shard 3/3 --out mended --json", etcd());
     let mended = later(&args).exits(0).json();

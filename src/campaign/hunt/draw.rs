@@ -17,7 +17,7 @@ use crate::fault::process::{KILL, PAUSE};
 use crate::fault::{self, ClusterShape, Dice};
 use crate::plan::{Kind, Load, Rate, Step};
 use crate::store::hunt::Signature;
-use crate::store::{On, Route, Spec};
+use crate::store::{LONGEST_POLL, On, Route, Spec};
 use crate::system::TUNE;
 use crate::workload::kv::{DISABLE, ENABLE, Feature};
 use crate::workload::register::{self, MIX};
@@ -176,7 +176,7 @@ impl Space {
         };
         // At the usual rate, the polls take more time than all else that an idle cluster does.
         let poll = election_timeout.unwrap_or(self.usual_timeout).as_millis() / 2;
-        let poll = Duration::from_millis(poll as u64).max(SHORTEST_POLL);
+        let poll = Duration::from_millis(poll as u64).clamp(SHORTEST_POLL, LONGEST_POLL);
         Spec {
             nodes: Some(nodes),
             election_timeout,
@@ -397,6 +397,7 @@ mod tests {
                 fatal_line: None,
             },
             needs: Some(needs.iter().copied().map(String::from).collect()),
+            may_need_less: false,
         };
         let found = [
             signature("lock", &[]),

@@ -11,6 +11,7 @@ use super::space::Space;
 use crate::analysis::findings::{Finding, kept_folder};
 use crate::analysis::hunt::Totals;
 use crate::fault::parse_plan;
+use crate::plan::Plan;
 use crate::run::{Subject, Test, set_option};
 use crate::store::hunt::{EarlierPlan, Signature};
 use crate::store::{Manifest, On, Spec};
@@ -33,6 +34,7 @@ impl EarlierHunts {
             let totals = read(folder, subject).context("--known")?;
             signatures.extend(totals.hunts[0].known.iter().cloned());
             signatures.extend(totals.findings.iter().flat_map(Finding::known_signatures));
+            signatures.extend(totals.findings.iter().filter_map(signature_of_shrunk));
         }
         Ok(signatures.into_iter().unique().collect())
     }
@@ -53,6 +55,11 @@ impl EarlierHunts {
 }
 
 fn read(folder: &PathBuf, subject: &Subject) -> Result<Totals> {
+    ensure!(
+        Totals::are_in(folder),
+        "{} is not a hunt's folder",
+        folder.display()
+    );
     let totals = Totals::read(slice::from_ref(folder))?;
     // Another version is the point, but a stale read at a weak tier says nothing of a strong one.
     let tested = &totals.hunts[0].subject;
@@ -60,10 +67,33 @@ fn read(folder: &PathBuf, subject: &Subject) -> Result<Totals> {
     ensure!(
         system.is_some_and(|rest| rest.starts_with([' ', ',']))
             && tested.ends_with(&format!(" {} reads", subject.tier)),
-        "{} tested another system or read tier",
+        "{} tested another system or read tier: {tested:?}",
         folder.display()
     );
     Ok(totals)
+}
+
+/// A finding that was not isolated may still have been shrunk, to a plan with less than its runs had.
+fn signature_of_shrunk(finding: &Finding) -> Option<Signature> {
+    let shrunk = finding.shrunk.as_ref();
+    let shrunk = shrunk.filter(|it| it.reproduced > 0 && finding.signature.needs.is_none())?;
+    let case = as_case(&parse_plan(&shrunk.plan).ok()?).ok()?;
+    Some(Signature {
+        workload: case.workload().into(),
+        ..finding.signature.within(case.needs())
+    })
+}
+
+fn as_case(plan: &Plan) -> Result<Case> {
+    let mut options = Spec::default();
+    for line in &plan.settings {
+        set_option(&mut options, &line.name, &line.value)?;
+    }
+    Ok(Case {
+        options,
+        steps: plan.lines.iter().map(|it| it.step.clone()).collect(),
+        rounds: 1,
+    })
 }
 
 /// A finding's shrunk plan if that ever failed, and else the plan of its first run.
@@ -97,22 +127,16 @@ pub(super) fn case(
             .as_ref()
             .context("its run's folder is missing")?,
     )?;
-    let steps = plan.lines.iter().map(|it| it.step.clone()).collect_vec();
-    ensure!(!steps.is_empty(), "its run failed before the first step");
+    let own = as_case(&plan)?;
+    ensure!(
+        !own.steps.is_empty(),
+        "its run failed before the first step"
+    );
     ensure!(
         earlier.server_flags.is_empty() || !test.given.server_flags.is_empty(),
         "it had the server flags {:?}: if you trust them, repeat them after --",
         earlier.server_flags
     );
-    let mut options = Spec::default();
-    for line in &plan.settings {
-        set_option(&mut options, &line.name, &line.value)?;
-    }
-    let own = Case {
-        options,
-        steps,
-        rounds: 1,
-    };
     let missing = own.kinds().filter(|kind| !space.kinds.contains(kind));
     let missing = missing.unique().join(", ");
     ensure!(missing.is_empty(), "this hunt has no {missing} faults");
@@ -163,7 +187,11 @@ fn ensure_agreement(case: &Case, given: &Spec) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+    use crate::check::Verdict;
+    use crate::store::hunt::Entry;
 
     fn spec(options: &[(&str, &str)]) -> Spec {
         let mut spec = Spec::default();
@@ -171,6 +199,35 @@ mod tests {
             set_option(&mut spec, name, value).unwrap();
         }
         spec
+    }
+
+    #[test]
+    fn a_finding_that_was_only_shrunk_excuses_its_shrunk_plan_and_no_less() {
+        let run = |has: &[&str]| Entry {
+            workload: Some("lock".into()),
+            ingredients: has.iter().copied().map(String::from).collect(),
+            ..Entry::default()
+        };
+        let shrunk = |reproduced| {
+            let plan = "set workload lock\nset nodes 1\nkill n1";
+            let shrunk = json!({"plan": plan, "steps": 1, "reproduced": reproduced, "tries": 10, "command": ""});
+            let mut totals = Totals::default();
+            totals.add(
+                Entry {
+                    verdict: Some(Verdict::Invalid),
+                    ..run(&["kill", "snapshot-count"])
+                },
+                "".as_ref(),
+            );
+            signature_of_shrunk(&Finding {
+                shrunk: serde_json::from_value(shrunk).unwrap(),
+                ..totals.findings.remove(0)
+            })
+        };
+        let signature = shrunk(9).unwrap();
+        assert!(signature.may_need_less && signature.covers(&run(&["kill"])));
+        assert!(!signature.covers(&run(&["pause"])));
+        assert_eq!(shrunk(0), None);
     }
 
     #[test]

@@ -252,6 +252,7 @@ impl Search<'_> {
                 workload: case.workload().into(),
                 symptom,
                 needs: Some(needs),
+                may_need_less: false,
             },
             shrunk: None,
         }
