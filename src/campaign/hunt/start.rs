@@ -81,7 +81,7 @@ pub async fn hunt(
     let search = Search {
         space,
         earlier_cases,
-        known_bugs: KnownBugs::of(&test, &subject),
+        known_bugs: KnownBugs::of(test.system_name(), tier),
         limits,
         length: options.time.unwrap_or(RUN_LENGTH),
         folder: &folder,
