@@ -137,11 +137,7 @@ impl Handle {
             if members.pids.is_subset(&killed) {
                 return;
             }
-            // As in a crash, none may live to react to the death of another.
-            if members.targets.len() > 1 {
-                members.send(Signal::SIGSTOP);
-            }
-            members.send(Signal::SIGKILL);
+            members.kill();
             killed.extend(members.pids);
         }
     }
@@ -245,11 +241,46 @@ impl Members {
         }
     }
 
+    fn kill(&self) {
+        // As in a crash, none may live to react to the death of another.
+        if self.targets.len() > 1 {
+            self.send(Signal::SIGSTOP);
+        }
+        self.send(Signal::SIGKILL);
+        // One may have left its group since the look, as a daemon does when it starts.
+        for &pid in &self.pids {
+            let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
+        }
+    }
+
     fn threads(&self) -> io::Result<BTreeMap<i32, char>> {
         let mut threads = BTreeMap::new();
         for &pid in &self.pids {
             threads.extend(process_table::threads(pid)?);
         }
         Ok(threads)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::{CommandExt, ExitStatusExt};
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn a_member_that_has_left_its_group_since_the_look_is_killed_too() {
+        let start = || Command::new("sleep").arg("5").process_group(0).spawn();
+        let children = [start().unwrap(), start().unwrap()];
+        let [stayed, left] = children.each_ref().map(|child| child.id() as i32);
+        let members = Members {
+            pids: [stayed, left].into(),
+            targets: vec![Pid::from_raw(-stayed)],
+            unidentified_exit: false,
+        };
+        members.kill();
+        let signals = children.map(|mut child| child.wait().unwrap().signal());
+        assert_eq!(signals, [Some(libc::SIGKILL); 2]);
     }
 }
