@@ -135,10 +135,11 @@ fn each_version_passes_under_partitions() {
         let (place, bin) = (Place::new(), database(&format!("etcd-{version}")));
         place.write(
             "p",
-            "sleep 700ms\npartition leader\nwait new-leader\nwait write followers\nsleep 300ms",
+            "sleep 700ms\npartition leader\nwait new-leader\nwait write followers\nread followers\nsleep 300ms",
         );
+        // On a busy machine few requests are made and they all overlap, so on one key every CAS could fail.
         let args = format!(
-            "run --system {system} --bin '{bin}' --nodes 3 --election-timeout 300ms --timeout 1s --plan p"
+            "run --system {system} --bin '{bin}' --nodes 3 --keys 16 --election-timeout 300ms --timeout 1s --plan p"
         );
         place
             .netsplit(&args)
