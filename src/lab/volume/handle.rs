@@ -42,7 +42,11 @@ impl Volume {
         let disk = Arc::new(Disk::new(Tree::new(&root, capacity)));
         server::start(disk.clone(), folder)?;
         let folder = folder.to_owned();
-        Ok(Volume { disk, folder })
+        let volume = Volume { disk, folder };
+        // Until the kernel has asked, it takes the root for user 0's. A user namespace may have no
+        // such user, and then nothing could be created in it.
+        (volume.folder.metadata()).context("the new volume does not answer")?;
+        Ok(volume)
     }
 
     /// Makes all that has been written durable.
