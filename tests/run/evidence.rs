@@ -50,12 +50,17 @@ fn a_load_that_could_not_have_seen_a_stale_value_is_unknown() {
     let share = |results: &Value| {
         results["could_be_stale"].as_f64().unwrap() / results["ops"]["ok"].as_f64().unwrap()
     };
+    // A random partition could leave every client waiting for the leader until the run ends.
+    place.write(
+        "p",
+        "partition follower\nwait write leader\nread leader\nsleep 1500ms",
+    );
     let one = place
-        .netsplit(&format!("{run} --mix 1:1:0 --out one"))
+        .netsplit(&format!("{run} --plan p --mix 1:1:0 --out one"))
         .exits(0)
         .json();
     let many = place
-        .netsplit(&format!("{run} --mix 1:1:0 --keys 3000"))
+        .netsplit(&format!("{run} --plan p --mix 1:1:0 --keys 3000"))
         .json();
     assert!(share(&many) < share(&one) / 4.0, "{many} {one}");
     place
