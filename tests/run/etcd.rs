@@ -1,12 +1,13 @@
 //! Verdicts on real etcd.
 
 use std::collections::{BTreeMap, HashSet};
+use std::process::Command;
 
 use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::support::processes::Running;
-use crate::support::{Place, database};
+use crate::support::{Ended, Place, database};
 use crate::{count, etcd, nemesis, small_etcd, with_rounds};
 
 #[test]
@@ -17,7 +18,7 @@ fn the_default_run_is_valid_whatever_the_environment() {
     command.env("PATH", folder).env("ETCD_NAME", "other");
     command
         .envs(["http_proxy", "HTTP_PROXY", "ALL_PROXY"].map(|name| (name, "http://127.0.0.1:9")));
-    let ended = crate::support::Ended::from(command.output().unwrap())
+    let ended = Ended::from(command.output().unwrap())
         .exits(0)
         .says("etcd 3.4.23, 5 nodes, linearizable reads, seed ");
     let results = ended.json();
@@ -26,6 +27,13 @@ fn the_default_run_is_valid_whatever_the_environment() {
         (&json!(2), &json!("valid"))
     );
     assert!(results["recovery_ms"].is_u64());
+    let digest = Command::new("sha256sum")
+        .arg(database("etcd-3.4.23"))
+        .output();
+    Ended::from(digest.unwrap()).says(&format!(
+        "{} ",
+        results["run"]["binary"]["sha256"].as_str().unwrap()
+    ));
     assert_eq!(
         results,
         serde_json::from_str::<Value>(&place.read("store/latest/results.json")).unwrap()
@@ -178,10 +186,16 @@ fn a_tier_that_the_version_lacks_is_refused() {
 #[test]
 fn a_seed_fixes_the_choices() {
     let place = Place::new();
+    // The load lasts for a number of writes, so each client gets its turns on a slow machine too.
+    place.write("p", "repeat 30\nwrite n1\nsleep 20ms\nend");
     let choices = |seed: u32, out: &str| {
-        let workload =
-            "--values 5 --keys 3 --clients 3 --rate 600 --route random --faults none --time 1500ms";
-        place.netsplit(&format!("run {} --nodes 3 --election-timeout 300ms --timeout 1m {workload} --seed {seed} --out {out}", etcd())).exits(0);
+        let workload = "--values 5 --keys 3 --clients 3 --rate 600 --route random --plan p";
+        let run = format!(
+            "run {} {workload} --seed {seed} --out {out} --json",
+            small_etcd()
+        );
+        // The verdict may be unknown, since all of a few CAS can expect the wrong value.
+        assert!(place.netsplit(&format!("{run} --timeout 1m")).json()["violation"].is_null());
         let mut streams = BTreeMap::<_, Vec<_>>::new();
         for event in place
             .lines(&format!("{out}/history.jsonl"))

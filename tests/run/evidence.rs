@@ -60,7 +60,7 @@ fn a_load_that_could_not_have_seen_a_stale_value_is_unknown() {
         .exits(0)
         .json();
     let many = place
-        .netsplit(&format!("{run} --plan p --mix 1:1:0 --keys 3000"))
+        .netsplit(&format!("{run} --plan p --mix 1:1:0 --keys 1000"))
         .json();
     assert!(share(&many) < share(&one) / 4.0, "{many} {one}");
     place
@@ -72,7 +72,7 @@ fn a_load_that_could_not_have_seen_a_stale_value_is_unknown() {
 fn consul_is_not_blamed_for_the_index_of_an_unchanged_value() {
     let place = Place::new();
     let args = format!(
-        "run --system consul --bin '{}' --nodes 1 --values 2 --min-index --time 1s --timeout 30s --json --out run",
+        "run --system consul --bin '{}' --nodes 1 --keys 4 --values 2 --min-index --time 1s --timeout 30s --json --out run",
         database("consul-1.7.3")
     );
     let results = place.netsplit(&args).exits(0).json();

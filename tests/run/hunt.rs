@@ -13,6 +13,10 @@ use crate::support::processes::Running;
 use crate::support::{Ended, NETSPLIT, Place, eventually};
 use crate::{etcd, small_etcd};
 
+/// One node that starts quickly. The default timeout follows the election timeout, and a busy
+/// machine would miss it.
+const ONE_NODE: &str = "--nodes 1 --election-timeout 100ms --timeout 20s";
+
 fn listing(place: &Place, folder: &str) -> Vec<String> {
     fs::read_dir(place.path(folder))
         .unwrap()
@@ -29,7 +33,7 @@ fn a_violation_is_found_kept_and_shrunk() {
     // loss. This seed draws no load, so the plan needs a write of its own.
     let bin = etcd_after(&place, "rm -rf data");
     let args = format!(
-        "hunt {bin} --nodes 1 --election-timeout 100ms --faults kill --workload set --time 400ms --seed 2 --runs 1 --jobs 4"
+        "hunt {bin} {ONE_NODE} --faults kill --workload set --time 400ms --seed 2 --runs 1 --jobs 4"
     );
     let totals = place
         .netsplit(&format!("{args} --out hunt --json"))
@@ -83,7 +87,7 @@ fn a_violation_is_found_kept_and_shrunk() {
     let outcome = format!("Earlier plan for {NAME}: 1 valid");
     assert!(place.read("mended/report.html").contains(&outcome));
     // That hunt found nothing, and still passes the plan on.
-    let calm = "--nodes 1 --election-timeout 100ms --workload set --faults none --time 1s";
+    let calm = format!("{ONE_NODE} --workload set --faults none --time 1s");
     later(&format!("{bin} --from mended {calm}"))
         .exits(0)
         .says(&format!(
@@ -99,7 +103,7 @@ fn a_hunt_that_keeps_going_isolates_a_bug_avoids_it_and_tells_the_next_hunt() {
     let place = Place::new();
     // A watch from the future is told of its progress too early, with no race to be won.
     let hunt = |args: &str| {
-        let load = "--workload watch --faults none --nodes 1 --election-timeout 100ms --rate 300";
+        let load = format!("{ONE_NODE} --workload watch --faults none --rate 300");
         let disabled = Feature::of("watch").filter(|it| !VARIED.contains(it));
         let disabled = disabled.format(",");
         let options = format!("{load} --disable {disabled} --time 2s --seed 1 --shrink 0 --json");

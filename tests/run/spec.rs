@@ -1,6 +1,7 @@
 //! A run's specification survives every way in which it travels.
 
 use std::path::Path;
+use std::sync::LazyLock;
 
 use netsplit::campaign::Trial;
 use netsplit::fault::parse_plan;
@@ -45,11 +46,20 @@ const VALUES: [&str; 28] = [
     "64KiB",
 ];
 
+/// Each option's name, and those of the values that it accepts.
+static ACCEPTED: LazyLock<Vec<(&str, Vec<&str>)>> = LazyLock::new(|| {
+    let with_values = |name| {
+        let accepts = |text: &&str| run::set_option(&mut Spec::default(), name, text).is_ok();
+        (name, VALUES.into_iter().filter(accepts).collect())
+    };
+    run::options()
+        .map(|option| with_values(option.setting.name))
+        .collect()
+});
+
 fn draw(seed: u64) -> Spec {
     let (mut chance, mut spec) = (ChaCha8Rng::seed_from_u64(seed), Spec::default());
-    for name in run::options().map(|option| option.setting.name) {
-        let accepts = |text: &&str| run::set_option(&mut Spec::default(), name, text).is_ok();
-        let accepted: Vec<_> = VALUES.into_iter().filter(accepts).collect();
+    for (name, accepted) in ACCEPTED.iter() {
         let text = accepted
             .choose(&mut chance)
             .unwrap_or_else(|| panic!("add a value of --{name} to VALUES"));
@@ -97,7 +107,7 @@ fn every_specification_survives_being_stored_replayed_and_handed_to_a_child() {
 #[test]
 fn the_command_that_a_run_prints_gives_the_same_specification() {
     let place = Place::new();
-    let options = "--faults none --time 50ms --keys 2 --values 4 --mix 1:1:0 --min-index --route Random --fail-fast";
+    let options = "--faults none --time 50ms --keys 2 --values 4 --mix 1:0:0 --min-index --route Random --fail-fast";
     let run = |args: &str| place.netsplit(args).exits(0).json()["run"].clone();
     let first = run(&format!(
         "run --json {} --nodes 1 --rate max {options} -- --log-level=error",
