@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
-use sha2::{Digest, Sha256};
+use ring::digest;
 
 use super::command::{arguments, command_line};
 use super::options::{plan_settings, without_plan_settings};
@@ -125,7 +125,7 @@ fn identify(program: &Program) -> Result<Binary> {
 fn sha256(path: &Path) -> std::io::Result<String> {
     let (mut file, mut hash) = (
         BufReader::with_capacity(256 << 10, File::open(path)?),
-        Sha256::new(),
+        digest::Context::new(&digest::SHA256),
     );
     while let chunk @ [_, ..] = file.fill_buf()? {
         hash.update(chunk);
@@ -133,7 +133,8 @@ fn sha256(path: &Path) -> std::io::Result<String> {
         file.consume(length);
     }
     Ok(hash
-        .finalize()
+        .finish()
+        .as_ref()
         .iter()
         .map(|byte| format!("{byte:02x}"))
         .join(""))
