@@ -111,7 +111,7 @@ impl Database {
             LeaderWatch::start(
                 probes(),
                 facts.leadership == Leadership::Named,
-                test.spec.leader_poll,
+                test.spec.leader_poll(),
             )
         });
         let workload = test.build_workload()?;

@@ -15,8 +15,6 @@ use crate::system::{Client, Status};
 use crate::workload::Failure;
 
 const STATUS_TIMEOUT: Duration = Duration::from_secs(3);
-/// Between a node's polls, for each node in the lab, so that the total load is the same at any size.
-const USUAL_INTERVAL: Duration = Duration::from_millis(20);
 /// Polls come so many times as often while something waits for them.
 const HURRY: u32 = 5;
 /// Or a long interval would make a healthy cluster miss a deadline.
@@ -59,10 +57,9 @@ impl LeaderWatch {
     pub(super) fn start(
         clients: Vec<Box<dyn Client>>,
         followers_tell: bool,
-        interval: Option<Duration>,
+        interval: Duration,
     ) -> LeaderWatch {
         let nodes: Vec<_> = clients.iter().map(|_| View::default()).collect();
-        let interval = interval.unwrap_or(USUAL_INTERVAL * nodes.len().max(5) as u32);
         let views = RefCell::new(Views {
             members: (0..nodes.len()).map(NodeId::new).collect(),
             nodes,

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde::de::DeserializeOwned;
@@ -214,6 +215,15 @@ impl Manifest {
         self.workload
             .as_deref()
             .unwrap_or(crate::workload::register::NAME)
+    }
+
+    /// How long each node was left between two questions of who leads.
+    pub fn leader_poll(&self) -> Duration {
+        let spec = Spec {
+            nodes: Some(self.nodes),
+            ..self.spec.clone().unwrap_or_default()
+        };
+        spec.leader_poll()
     }
 
     /// Reads the manifest of the run in `folder`.

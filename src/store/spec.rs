@@ -16,6 +16,8 @@ use crate::workload::{self, Tier};
 
 /// The most that `--leader-poll` may be.
 pub const LONGEST_POLL: Duration = Duration::from_secs(1);
+/// Its default grows with the nodes, so that the polls' total load is the same at any size.
+const POLL_PER_NODE: Duration = Duration::from_millis(20);
 
 /// The part of a run that an option shapes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
@@ -275,6 +277,21 @@ impl Spec {
     /// The rate of the background load.
     pub fn rate(&self) -> Rate {
         self.rate.unwrap_or(Rate::PerSecond(200.0))
+    }
+
+    /// How long each node is left between two questions of who leads.
+    pub fn leader_poll(&self) -> Duration {
+        (self.leader_poll).unwrap_or(POLL_PER_NODE * self.nodes().max(5) as u32)
+    }
+
+    /// What the workload knows of the run.
+    pub fn workload_config(&self) -> workload::Config<'_> {
+        workload::Config {
+            seed: self.seed.unwrap_or_default(),
+            clients: self.clients(),
+            nodes: self.nodes(),
+            settings: &self.settings,
+        }
     }
 
     /// Only the options that `wanted` picks by name and value, and the server flags.

@@ -297,13 +297,21 @@ fn an_outage_shorter_than_the_leader_poll_names_no_leader_after_it() {
     story.op(0, [0, 10], "write", json!(1), json!({}));
     story.op(0, [20, 310], "write", json!(2), json!({}));
     let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-2");
-    let leader_after = |poll_ms| {
+    let leader_after = |nodes, poll_ms: Option<u64>| {
         let (mut run, mut manifest) = (story.run(), Manifest::read(stored.as_ref()).unwrap());
-        manifest.spec.as_mut().unwrap().leader_poll = Some(Duration::from_millis(poll_ms));
+        manifest.nodes = nodes;
+        manifest.spec.as_mut().unwrap().leader_poll = poll_ms.map(Duration::from_millis);
         run.results.run = Some(manifest);
         stats::figures(&run).write_outage.unwrap().leader_after
     };
-    assert_eq!([200, 400].map(leader_after), [Some("n1".into()), None]);
+    assert_eq!(leader_after(20, Some(200)).as_deref(), Some("n1"));
+    assert_eq!(leader_after(5, Some(400)), None);
+    assert_eq!(leader_after(5, None).as_deref(), Some("n1"));
+    assert_eq!(
+        leader_after(20, None),
+        None,
+        "these are polled every 400 ms"
+    );
 }
 
 #[test]
@@ -323,7 +331,7 @@ fn a_real_outage_agrees_with_the_history() {
     let plan = "wait write all\nsleep 300ms\nkill all\nsleep 1500ms\nrestart\nwait write all\n";
     place.write("p", plan);
     let run = format!(
-        "run --bin {} --nodes 1 --election-timeout 100ms --plan p --out run",
+        "run --bin {} --nodes 1 --election-timeout 100ms --timeout 20s --keys 16 --plan p --out run",
         database("etcd-3.4.23")
     );
     let ended = place.netsplit(&run).exits(0);

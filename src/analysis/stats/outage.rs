@@ -1,6 +1,7 @@
 //! The longest time without a successful write.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use itertools::Itertools;
 
@@ -9,6 +10,7 @@ use super::leaders::reigns;
 use super::requests::{is_false_compare, milliseconds};
 use crate::analysis::stored::StoredRun;
 use crate::history::{Operation, Outcome, Period};
+use crate::store::Manifest;
 use crate::store::figures::Outage;
 
 const SECOND: u64 = 1_000_000_000;
@@ -43,8 +45,7 @@ pub(super) fn longest(run: &StoredRun, clock: &Clock, periods: &[Period]) -> Opt
     };
     // A new leader may serve a write before the next poll sees it.
     let poll_lag = (during.end - during.start).min(SECOND);
-    let spec = (run.results.run.as_ref()).and_then(|run| run.spec.as_ref());
-    let poll = spec.and_then(|spec| spec.leader_poll).unwrap_or_default();
+    let poll = (run.results.run.as_ref()).map_or(Duration::ZERO, Manifest::leader_poll);
     let has_been_polled = poll.as_nanos() <= poll_lag.into();
     Some(Outage {
         start_ms: clock.at(during.start),
