@@ -105,7 +105,7 @@ impl Test {
             seed,
             plan,
             kinds: spec.faults.as_deref().map(parse_kinds).transpose()?,
-            workload: workload::choose(spec.workload.as_deref(), &spec.settings)?,
+            workload: workload::choose(spec.workload.as_deref(), &spec.workload_config())?,
             spec,
         };
         test.validate(ClusterShape {
@@ -223,13 +223,7 @@ impl Test {
 
     /// A workload that has made no operation yet.
     pub(super) fn build_workload(&self) -> Result<Rc<dyn Workload>> {
-        let spec = &self.spec;
-        (self.workload.build)(&workload::Config {
-            seed: self.seed,
-            clients: spec.clients(),
-            nodes: spec.nodes(),
-            settings: &spec.settings,
-        })
+        (self.workload.build)(&self.spec.workload_config())
     }
 
     /// Refuses a fault or a step that such a cluster cannot have.

@@ -3,9 +3,7 @@
 use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 
-use super::definition::Definition;
-use super::kv::Features;
-use crate::plan::Settings;
+use super::definition::{Config, Definition};
 
 /// Every workload. The first is the default.
 pub const WORKLOADS: &[&Definition] = &[
@@ -29,19 +27,19 @@ pub fn find(name: &str) -> Result<&'static Definition> {
     })
 }
 
-/// The workload that was named, or else the first that has all the settings and features that were given.
-pub fn choose(name: Option<&str>, settings: &Settings) -> Result<&'static Definition> {
+/// The workload that was named, or else the first that accepts all the settings that were given.
+pub fn choose(name: Option<&str>, config: &Config<'_>) -> Result<&'static Definition> {
     let foreign = |workload: &Definition| {
         let mut given = WORKLOADS
             .iter()
             .flat_map(|other| other.settings)
-            .filter(|setting| settings.has(setting));
+            .filter(|setting| config.settings.has(setting));
         given.find(|setting| workload.settings.iter().all(|own| own.name != setting.name))
     };
     let workload = match name {
         Some(name) => find(name)?,
         None => (WORKLOADS.iter().filter(|it| foreign(it).is_none()))
-            .find_or_first(|it| Features::new(it.name, settings).is_ok())
+            .find_or_first(|it| (it.build)(config).is_ok())
             .unwrap_or(&WORKLOADS[0]),
     };
     if let Some(setting) = foreign(workload) {
@@ -57,12 +55,19 @@ pub fn choose(name: Option<&str>, settings: &Settings) -> Result<&'static Defini
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::plan::Settings;
 
     #[test]
     fn a_feature_selects_the_first_workload_that_has_it() {
         for (feature, workload) in [("nesting", "kv"), ("nesting,progress", "watch")] {
             let settings = Settings([("disable".into(), feature.into())].into());
-            assert_eq!(choose(None, &settings).unwrap().name, workload);
+            let config = Config {
+                seed: 0,
+                clients: 1,
+                nodes: 1,
+                settings: &settings,
+            };
+            assert_eq!(choose(None, &config).unwrap().name, workload);
         }
     }
 }

@@ -291,7 +291,7 @@ mod tests {
         };
         let allows = |kind: &Kind| fault::family(*kind).allows(*kind, cluster).is_ok();
         let mut workloads = WORKLOADS.to_vec();
-        workloads.retain(|it| workload::choose(Some(it.name), &given.settings).is_ok());
+        workloads.retain(|it| workload::choose(Some(it.name), &given.workload_config()).is_ok());
         Space {
             cluster,
             sizes: given.nodes.map_or(SIZES.to_vec(), |nodes| vec![nodes]),

@@ -6,7 +6,6 @@ mod steps;
 mod store;
 mod workload;
 
-pub(super) use features::Features;
 pub use features::{DISABLE, ENABLE, Feature};
 pub use workload::{DEFINITION, NAME};
 
