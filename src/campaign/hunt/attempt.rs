@@ -28,6 +28,7 @@ const STAYED_DOWN: &str = "invalid: the cluster stayed down after every fault ha
 pub(super) async fn attempt(
     seed: u64,
     case: Case,
+    earlier_plan: Option<String>,
     out: PathBuf,
     hunt_began: Instant,
     stop: &CancellationToken,
@@ -48,6 +49,7 @@ pub(super) async fn attempt(
         seed,
         verdict,
         cause,
+        earlier_plan,
         workload: options.workload.clone(),
         nodes: options.nodes,
         ended_ms: hunt_began.elapsed().as_millis() as u64,

@@ -113,14 +113,25 @@ fn plan_of(finding: &Finding, hunts: &[PathBuf]) -> EarlierPlan {
     }
 }
 
-/// The run that repeats an earlier plan. A plan that is changed may pass with its bug still there,
-/// so one that disagrees with an option of the hunt's `test` is refused.
-pub(super) fn case(
-    earlier: &EarlierPlan,
+/// The runs that repeat these plans, each with its name. A plan that has none is told why.
+pub(super) fn cases(
+    plans: &mut [EarlierPlan],
     test: &Test,
     subject: &Subject,
     space: &Space,
-) -> Result<Case> {
+) -> Vec<(String, Case)> {
+    let mut cases = Vec::new();
+    for plan in plans {
+        let case = case(plan, test, subject, space);
+        plan.left_out = case.as_ref().err().map(|error| format!("{error:#}"));
+        cases.extend(case.map(|case| (plan.name.clone(), case)));
+    }
+    cases
+}
+
+/// The run that repeats an earlier plan. A plan that is changed may pass with its bug still there,
+/// so one that disagrees with an option of the hunt's `test` is refused.
+fn case(earlier: &EarlierPlan, test: &Test, subject: &Subject, space: &Space) -> Result<Case> {
     let plan = parse_plan(
         earlier
             .text

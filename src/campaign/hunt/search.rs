@@ -144,17 +144,9 @@ impl Search<'_> {
                     let (earlier_plan, case) = self.earlier_case(number, seed).unzip();
                     let case = case
                         .unwrap_or_else(|| self.space.draw(seed, self.length.min(left), &found));
-                    let work = attempt(seed, case, self.run_folder(seed), began, &stop);
-                    let named = |(entry, failure)| {
-                        Box::new((
-                            Entry {
-                                earlier_plan,
-                                ..entry
-                            },
-                            failure,
-                        ))
-                    };
-                    running.push(work.map(|it| Ended::Run(it.map(named))).boxed_local());
+                    let out = self.run_folder(seed);
+                    let work = attempt(seed, case, earlier_plan, out, began, &stop);
+                    running.push(work.map(|it| Ended::Run(it.map(Box::new))).boxed_local());
                 } else {
                     break;
                 }

@@ -51,13 +51,8 @@ pub async fn hunt(
     let (test, subject, lab) = survey_in_lab(isolation, options).await?;
     let kinds = usable_kinds(&test, &subject, lab, show);
     let space = Space::new(&test, &subject, kinds).map_err(BadInput)?;
-    let (mut earlier_plans, mut earlier_cases) =
-        (earlier.plans(&subject).map_err(BadInput)?, Vec::new());
-    for plan in &mut earlier_plans {
-        let case = earlier::case(plan, &test, &subject, &space);
-        plan.left_out = case.as_ref().err().map(|error| format!("{error:#}"));
-        earlier_cases.extend(case.map(|case| (plan.name.clone(), case)));
-    }
+    let mut earlier_plans = earlier.plans(&subject).map_err(BadInput)?;
+    let earlier_cases = earlier::cases(&mut earlier_plans, &test, &subject, &space);
     let (program, tier) = (&subject.installed, subject.tier);
     let header = Header {
         format: store::FORMAT,
