@@ -7,6 +7,7 @@ mod model;
 mod mounted;
 #[path = "../support/mod.rs"]
 mod support;
+mod users;
 
 use std::process::ExitCode;
 
@@ -29,11 +30,14 @@ fn main() -> ExitCode {
         faults::the_calls_are_counted_by_pattern,
         faults::sigkill_in_a_stall_leaves_nothing,
         faults::a_closed_device_is_explained,
+        users::the_first_file_needs_no_root,
     ];
     let subjects = named![
         faults::mapping_writer,
         faults::stalled_lab,
-        faults::lab_with_closed_device
+        faults::lab_with_closed_device,
+        users::first_file_writer,
+        users::writer_with_open_device,
     ];
     isolated::main(tests, subjects)
 }
