@@ -45,7 +45,7 @@ fn watches_stay_valid_through_a_partition_and_a_crash() {
 
 #[test]
 fn a_run_says_which_requests_it_leaves_out() {
-    let options = "--workload kv --faults none --time 1s --enable bare-comparisons --disable transactions,deletes,compaction,refusals,past-reads";
+    let options = "--workload kv --nodes 1 --timeout 20s --seed 1 --faults none --time 1s --enable bare-comparisons --disable transactions,deletes,compaction,refusals,past-reads";
     let place = Place::new();
     let ended = place
         .netsplit(&run(options))

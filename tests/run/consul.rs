@@ -17,7 +17,7 @@ fn under_partitions_stale_reads_fail_and_linearizable_ones_pass() {
         ))
         .exits(1);
     place
-        .netsplit(&format!("run {} --time 6s", consul()))
+        .netsplit(&format!("run {} --keys 4 --time 6s", consul()))
         .exits(0)
         .says("consul 1.7.3, 5 nodes, linearizable reads");
     let history = place.lines("store/latest/history.jsonl");

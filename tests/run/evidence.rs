@@ -71,8 +71,14 @@ fn a_load_that_could_not_have_seen_a_stale_value_is_unknown() {
 #[test]
 fn consul_is_not_blamed_for_the_index_of_an_unchanged_value() {
     let place = Place::new();
+    // Each key gets a value that a CAS can expect, and the load lasts for a number of reads.
+    let writes = (0..3).map(|key| format!("write n1 --key {key}\n"));
+    place.write(
+        "p",
+        String::from_iter(writes) + "repeat 60\nread n1\nsleep 15ms\nend",
+    );
     let args = format!(
-        "run --system consul --bin '{}' --nodes 1 --keys 4 --values 2 --min-index --time 1s --timeout 30s --json --out run",
+        "run --system consul --bin '{}' --nodes 1 --keys 3 --values 2 --min-index --plan p --timeout 30s --json --out run",
         database("consul-1.7.3")
     );
     let results = place.netsplit(&args).exits(0).json();

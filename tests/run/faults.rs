@@ -15,7 +15,7 @@ use crate::{count, nemesis, small_etcd};
 fn a_random_schedule_applies_every_kind_and_ends_them_all() {
     let place = Place::new();
     let args = format!(
-        "run {} --faults partition,pause,kill,delay,loss,hold --time 6s --seed 3 --recovery 1m --json",
+        "run {} --workload set --faults partition,pause,kill,delay,loss,hold --time 6s --seed 3 --recovery 1m --json",
         small_etcd()
     );
     let results = place.netsplit(&args).exits(0).json();
@@ -86,7 +86,7 @@ fn a_paused_node_starves_only_its_own_clients_and_wakes_to_requests() {
     );
     place
         .netsplit(&format!(
-            "run {} --plan p --route random --election-timeout 3s --timeout 20s --out run",
+            "run {} --plan p --route random --clients 15 --mix 1:1:0 --election-timeout 3s --timeout 20s --out run",
             small_etcd()
         ))
         .exits(0);
@@ -138,7 +138,7 @@ fn faults_that_could_not_have_shown_anything_do_not_pass() {
     place.write("p", "set time 1ms\nwait write\npartition follower\nload on");
     place
         .netsplit(&format!(
-            "run {} --plan p --reads stale --clients 30 --mix 9:1:0",
+            "run {} --plan p --reads stale --clients 30 --mix 9:1:0 --election-timeout 1s",
             small_etcd()
         ))
         .exits(1);
@@ -147,7 +147,10 @@ fn faults_that_could_not_have_shown_anything_do_not_pass() {
 #[test]
 fn a_long_delay_does_not_outlast_the_last_heal() {
     let place = Place::new();
-    place.write("p", "wait write\ndelay 1h follower\nsleep 300ms");
+    place.write(
+        "p",
+        "wait write\ndelay 1h follower\nwait write leader\nread leader",
+    );
     place
         .netsplit(&format!(
             "run {} --plan p --mix 1:1:0 --recovery 1m",

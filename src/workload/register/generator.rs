@@ -263,3 +263,48 @@ impl RegisterGenerator {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use super::*;
+    use crate::plan::Settings;
+
+    /// The share of CAS that succeed on one register, where each of five clients always has a
+    /// request open, and these take effect in the order in which they were sent.
+    fn cas_share(settings: &Settings) -> f64 {
+        let config = Config {
+            seed: 1,
+            clients: 5,
+            nodes: 1,
+            settings,
+        };
+        let workload = build(&config).unwrap();
+        let send = |mut generator: Box<dyn Generator>| (generator.next_operation(), generator);
+        let generators = (0..config.clients).map(|client| workload.clone().generator(client));
+        let mut open = VecDeque::from_iter(generators.map(send));
+        let (mut register, mut tried, mut succeeded) = (None, 0, 0);
+        while tried < 1000 {
+            let (operation, mut generator) = open.pop_front().unwrap();
+            let action = Action::of(&operation).unwrap();
+            let outcome = match action {
+                Action::Cas(old, _) if old != register => Err(Failure::Mismatch),
+                _ => Ok(Success::default()),
+            };
+            if generator.complete(&operation, outcome).is_ok() {
+                register = action.written().or(register);
+                succeeded += u32::from(matches!(action, Action::Cas(..)));
+            }
+            tried += u32::from(matches!(action, Action::Cas(..)));
+            open.push_back(send(generator));
+        }
+        f64::from(succeeded) / f64::from(tried)
+    }
+
+    #[test]
+    fn most_cas_succeed_unless_their_values_are_drawn_from_a_range() {
+        assert!(cas_share(&Settings::default()) > 0.75);
+        assert!(cas_share(&Settings([("values".into(), "5".into())].into())) < 0.25);
+    }
+}
