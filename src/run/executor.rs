@@ -21,7 +21,7 @@ use crate::fault::{
 };
 use crate::history::FaultState;
 use crate::lab::{Lab, NodeId};
-use crate::plan::{End, Ending, Fault, Kind, Roles, Step};
+use crate::plan::{End, Ending, Fault, Kind, Load, Roles, Step};
 use crate::store::{Folder, Recovery, Spec};
 use crate::system::Exits;
 
@@ -97,11 +97,16 @@ impl StepExecutor {
         })
     }
 
-    /// Starts the servers and then the history's clock, and returns how long they took to serve.
-    pub async fn start(&mut self) -> Result<Duration> {
+    /// Starts the servers, and then the history's clock and the load. Returns how long the servers took to serve.
+    pub async fn start(&mut self, load: Load) -> Result<Duration> {
         let mut took = Duration::ZERO;
         if let Some(database) = &mut self.database {
             took = database.start(&self.spec, &self.lab.spawner()).await?;
+            // An idle client would keep connections that a fault has broken.
+            if load != Load::Off {
+                database.workers.warm_up(database.recovery_limit).await;
+            }
+            database.workers.start();
         }
         let (injectors, mut testbed) = self.injectors();
         injectors.start(&mut testbed)?;
@@ -118,6 +123,7 @@ impl StepExecutor {
         if let Some(database) = &mut self.database {
             let mut further = self.lab.nodes().skip(self.spec.nodes());
             further.try_for_each(|host| database.cluster.start(host))?;
+            database.workers.set_load(load);
         }
         Ok(took)
     }

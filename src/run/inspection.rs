@@ -13,6 +13,7 @@ use super::startup::next_exit;
 use super::test::{BadInput, Test};
 use crate::fault::parse_step;
 use crate::lab::{self, Isolation, Lab, NodeId};
+use crate::plan::Load;
 use crate::store::{Ending, Folder};
 use crate::system::{Connection, SystemFile};
 use crate::workload;
@@ -33,7 +34,7 @@ pub async fn inspect(isolation: &Isolation, test: &Test, tell: &dyn Fn(String)) 
     })?;
     let folder = Folder::create(Some(&lab::scratch_dir().join("logs")), "")?;
     let mut executor = StepExecutor::new(lab, test, Some(subject), &folder)?;
-    executor.start().await.map_err(BadInput)?;
+    executor.start(Load::Off).await.map_err(BadInput)?;
 
     let exits = executor.exits();
     let mut inspection = Inspection {

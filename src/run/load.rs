@@ -36,6 +36,7 @@ pub(super) struct Workers {
     shared: Rc<Shared>,
     usual_rate: Rate,
     rate: watch::Sender<Option<Rate>>,
+    unstarted: Vec<Worker>,
     tasks: Vec<JoinHandle<Session>>,
 }
 
@@ -62,7 +63,6 @@ struct Worker {
 }
 
 impl Workers {
-    /// The workers begin with the load off.
     pub(super) fn new(
         sessions: &Rc<Sessions>,
         Test { spec, seed, .. }: &Test,
@@ -77,9 +77,9 @@ impl Workers {
             members: RefCell::new((0..spec.nodes()).map(NodeId::new).collect()),
             give_up: CancellationToken::new(),
         });
-        let (rate, mut tasks) = (watch::Sender::new(None), Vec::new());
+        let mut unstarted = Vec::new();
         for number in 0..spec.clients() {
-            let worker = Worker {
+            unstarted.push(Worker {
                 shared: shared.clone(),
                 number,
                 session: sessions.open(number),
@@ -88,15 +88,41 @@ impl Workers {
                     .then(Timer::new)
                     .transpose()?,
                 moved: None,
-            };
-            tasks.push(spawn_local(worker.run(rate.subscribe())));
+            });
         }
         Ok(Workers {
             shared,
             usual_rate: spec.rate(),
-            rate,
-            tasks,
+            rate: watch::Sender::new(None),
+            unstarted,
+            tasks: Vec::new(),
         })
+    }
+
+    /// Gets each client ready for the nodes that it will ask, or the time that this takes would
+    /// count as the database's latency and as an outage.
+    pub(super) async fn warm_up(&mut self, limit: Duration) {
+        let shared = &self.shared;
+        let warm_up = async |worker: &mut Worker| {
+            let nodes = match shared.route {
+                Route::Random => shared.members.borrow().clone(),
+                Route::Sticky | Route::Failover => vec![shared.home(worker.number)],
+            };
+            for node in nodes {
+                let deadline = Instant::now() + limit;
+                shared
+                    .sessions
+                    .warm_up(&mut worker.session, node, deadline)
+                    .await;
+            }
+        };
+        join_all(self.unstarted.iter_mut().map(warm_up)).await;
+    }
+
+    /// The workers begin with the load off.
+    pub(super) fn start(&mut self) {
+        let spawn = |worker: Worker| spawn_local(worker.run(self.rate.subscribe()));
+        self.tasks.extend(self.unstarted.drain(..).map(spawn));
     }
 
     pub(super) fn set_load(&self, load: Load) {

@@ -45,7 +45,16 @@ pub(super) struct Phases<'a> {
 impl Phases<'_> {
     /// An error is a failure of the tool or the machine.
     pub(super) async fn run(mut self, schedule: &Schedule) -> Result<()> {
-        let Some(started) = self.stop.run_until_cancelled(self.executor.start()).await else {
+        let load = match schedule.plan.lines.first().map(|line| &line.step) {
+            Some(Step::Load(load)) => *load,
+            _ if self.executor.database()?.application.is_some() => Load::Off,
+            _ => Load::On,
+        };
+        let Some(started) = self
+            .stop
+            .run_until_cancelled(self.executor.start(load))
+            .await
+        else {
             return Ok(());
         };
         self.ending.timings.start_ms = started?.as_millis() as u64;
@@ -135,18 +144,6 @@ impl Phases<'_> {
     }
 
     async fn follow(&mut self, schedule: &Schedule) -> Result<()> {
-        let has_app = self.executor.database()?.application.is_some();
-        if !has_app
-            && !matches!(
-                schedule.plan.lines.first(),
-                Some(Line {
-                    step: Step::Load(_),
-                    ..
-                })
-            )
-        {
-            self.executor.database()?.workers.set_load(Load::On);
-        }
         let recorder = self.executor.recorder.clone();
         let left = || {
             Duration::from_millis(

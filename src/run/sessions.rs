@@ -67,6 +67,17 @@ impl Sessions {
         }
     }
 
+    /// Gets the session's client ready for a first operation on this node.
+    pub(super) async fn warm_up(&self, session: &mut Session, node: NodeId, deadline: Instant) {
+        let operation = &self.workload.probe(node, 0).read;
+        let mut read = Call {
+            node,
+            operation,
+            deadline,
+        };
+        session.client.warm_up(&mut read).await;
+    }
+
     pub(super) fn tried_a_change(&self) -> bool {
         self.tried_a_change.get()
     }

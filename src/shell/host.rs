@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::steps::{answer, socket};
 use crate::fault::{self, clock, disk};
 use crate::lab::{self, Isolation, Lab};
+use crate::plan::Load;
 use crate::run::{BadInput, Fixture, StepExecutor, Subject, Test, ticking};
 use crate::store::{Folder, Results, Spec};
 use crate::system::Exit;
@@ -115,7 +116,10 @@ pub async fn host(
     if let Some(fixture) = &mut fixture {
         fixture.attach(&mut executor);
     }
-    let Some(started) = interrupt.run_until_cancelled(executor.start()).await else {
+    let Some(started) = interrupt
+        .run_until_cancelled(executor.start(Load::Off))
+        .await
+    else {
         return Ok(Ended {
             status: None,
             kept: None,

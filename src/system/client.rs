@@ -24,6 +24,10 @@ pub trait Client {
     /// Carries out one operation. After a redirect, `call.node` is the one that was asked last.
     async fn execute(&mut self, call: &mut Call<'_>) -> Outcome;
 
+    /// Does what makes a first operation slow whatever the database does, such as starting a program.
+    /// It may send the `read`, which no history has.
+    async fn warm_up(&mut self, _read: &mut Call<'_>) {}
+
     /// Asks a node who leads. The node answers alone, so this adds no traffic between nodes.
     async fn status(&mut self, node: NodeId, deadline: Instant) -> Result<Status, Failure>;
 

@@ -172,6 +172,8 @@ fn a_mutated_file_is_read_or_refused_with_a_line() {
     assert!((10..290).contains(&accepted), "{accepted}");
 }
 
+const SYSTEM_WITH_ADAPTER: &str = "name = 's'\nnode = { program = 'sleep', args = ['600'] }\nclient.command = ['python3', '{{ here }}/adapter.py']";
+
 /// Runs an adapter that keeps its registers in memory, and does this on the workload's own key.
 fn with_adapter(misdeed: &str) -> (Place, crate::support::Ended) {
     let place = Place::new();
@@ -182,7 +184,7 @@ fn with_adapter(misdeed: &str) -> (Place, crate::support::Ended) {
          if op['key'] == 'netsplit/0': {misdeed}\n  print(json.dumps(reply), flush=True)\n"
     );
     place.write("adapter.py", adapter);
-    place.write("s.toml", "name = 's'\nnode = { program = 'sleep', args = ['600'] }\nclient.command = ['python3', '{{ here }}/adapter.py']");
+    place.write("s.toml", SYSTEM_WITH_ADAPTER);
     place.write("p", "load off\nwrite n1\nread n1");
     let ended = place
         .netsplit("run --system s.toml --nodes 1 --clients 1 --plan p --recovery 3s --out run");
@@ -234,4 +236,33 @@ fn a_server_that_hangs_up_gets_each_change_once_and_the_history_has_it_as_info()
         .exits(2);
     assert_eq!(count(&place.lines("run/history.jsonl"), "info", "write"), 1);
     assert_eq!(place.read("run/n1.log").matches("hung up").count(), 1);
+}
+
+#[test]
+fn the_time_that_adapters_take_to_start_is_not_the_databases() {
+    let place = Place::new();
+    // Each says when it had started, and then keeps its registers in memory.
+    let adapter = "import json, sys, time\ntime.sleep(0.3)\nprint(time.time(), file=sys.stderr, flush=True)\n\
+        store = {}\nfor line in sys.stdin:\n  op = json.loads(line)\n  \
+        if op['f'] == 'write': store[op['key']] = op['value']\n  \
+        print(json.dumps({'id': op['id'], 'type': 'ok', 'value': store.get(op['key'])}), flush=True)\n";
+    place.write("adapter.py", adapter);
+    place.write("s.toml", SYSTEM_WITH_ADAPTER);
+    for (route, adapters) in [("sticky", 2), ("random", 4)] {
+        let options = format!("--nodes 2 --clients 2 --route {route} --mix 1:0:0 --out {route}");
+        let run = format!(
+            "run --system s.toml {options} --faults none --time 300ms --recovery 1m --json"
+        );
+        let results = place.netsplit(&run).exits(0).json();
+        let zero: jiff::Timestamp = results["time_zero"].as_str().unwrap().parse().unwrap();
+        let log = place.read(&format!("{route}/adapter.log"));
+        let starts = Vec::from_iter(log.lines().map(|line| line.parse::<f64>().unwrap()));
+        // netsplit's own probes have one more for each node.
+        assert_eq!(starts.len(), adapters + 2, "{route}");
+        let zero = zero.as_duration().as_secs_f64();
+        assert!(
+            starts.iter().all(|start| *start < zero),
+            "{starts:?} {zero}"
+        );
+    }
 }

@@ -162,6 +162,11 @@ impl Client for AdapterClient {
         outcome
     }
 
+    /// Only a reply shows that the program has started. If none comes, the load will say why.
+    async fn warm_up(&mut self, read: &mut Call<'_>) {
+        let _ = self.execute(read).await;
+    }
+
     async fn status(&mut self, _: NodeId, _: Instant) -> Result<Status, Failure> {
         Err(Failure::Refused(
             "an adapter does not tell who leads".into(),

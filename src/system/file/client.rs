@@ -137,6 +137,10 @@ impl Client for FileClient {
         self.inner.execute(call).await
     }
 
+    async fn warm_up(&mut self, read: &mut Call<'_>) {
+        self.inner.warm_up(read).await;
+    }
+
     async fn status(&mut self, node: NodeId, deadline: Instant) -> Result<Status, Failure> {
         let (file, nodes) = (self.file.clone(), self.globals.nodes);
         let Some(question) = &file.leader else {
