@@ -107,12 +107,10 @@ fn last_lines<'a, T>(
 
 impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(
-            f,
-            "{}\n{}\n",
-            printable(&self.summary),
-            printable(&self.explanation)
-        )?;
+        // Only an indented line, such as a command's output, cannot be taken for a verdict.
+        const INDENT: &str = "\n  ";
+        let lines = Vec::from_iter(self.explanation.split(INDENT).map(printable));
+        writeln!(f, "{}\n{}\n", printable(&self.summary), lines.join(INDENT))?;
         let (steps, edges) = (last_lines(f, &self.steps, "operation")?, &self.edges);
         let width = steps
             .iter()

@@ -4,12 +4,15 @@ use itertools::Itertools;
 
 use crate::check::Verdict;
 use crate::history::{counted, printable};
-use crate::store::{Manifest, Results};
+use crate::store::{Manifest, NO_SYSTEM, Results};
 
 /// What is tested, in one line.
 pub fn heading(run: &Manifest) -> String {
     let system = super::words::system(run);
     let nodes = counted(run.nodes as u64, "node");
+    if run.system == NO_SYSTEM {
+        return format!("{nodes} without a database, seed {}", run.seed);
+    }
     let workload = if [
         crate::workload::WORKLOADS[0].name,
         crate::store::NO_WORKLOAD,
@@ -77,8 +80,8 @@ pub fn summary(results: &Results) -> String {
     } else if analysis.ops.total() > 0 {
         let ops = analysis.ops;
         parts.push(format!(
-            "The history has no violation in {} operations ({} ok, {} fail, {} info).",
-            ops.total(),
+            "The history has no violation in {} ({} ok, {} fail, {} info).",
+            counted(ops.total(), "operation"),
             ops.ok,
             ops.fail,
             ops.info

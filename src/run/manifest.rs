@@ -16,7 +16,6 @@ use crate::store::{self, Binary, Folder, Manifest, Spec};
 use crate::system::{self, Program};
 
 pub(super) fn describe(test: &Test, subject: Option<&Subject>) -> Result<Manifest> {
-    const NONE: &str = "none";
     let election_timeout = subject.map(|subject| subject.system.facts().election_timeout);
     let workload = match subject.and_then(|subject| subject.app.as_ref()) {
         Some(app) => app.model.as_deref().unwrap_or(store::NO_WORKLOAD),
@@ -26,7 +25,9 @@ pub(super) fn describe(test: &Test, subject: Option<&Subject>) -> Result<Manifes
         format: store::FORMAT,
         netsplit: env!("CARGO_PKG_VERSION").into(),
         started: format!("{:.3}", jiff::Timestamp::now()),
-        system: subject.map_or(NONE.into(), |subject| subject.installed.name.clone()),
+        system: subject.map_or(store::NO_SYSTEM.into(), |subject| {
+            subject.installed.name.clone()
+        }),
         system_file: test
             .spec
             .system
@@ -37,7 +38,7 @@ pub(super) fn describe(test: &Test, subject: Option<&Subject>) -> Result<Manifes
             .transpose()?
             .unwrap_or_default(),
         server_flags: test.spec.server_flags.clone(),
-        reads: subject.map_or(NONE.into(), |subject| subject.tier.to_string()),
+        reads: subject.map_or(store::NO_SYSTEM.into(), |subject| subject.tier.to_string()),
         seed: test.seed,
         nodes: test.spec.nodes(),
         clients: test.spec.clients(),

@@ -16,7 +16,8 @@ pub use folder::{
     Folder, read_json, read_json_lines, read_limited, read_stored, read_text, refuse_special,
 };
 pub use results::{
-    Belief, Binary, CommandCheck, Crash, Ending, Manifest, NO_WORKLOAD, Recovery, Results, Timings,
+    Belief, Binary, CommandCheck, Crash, Ending, Manifest, NO_SYSTEM, NO_WORKLOAD, Recovery,
+    Results, Timings,
 };
 pub use spec::{Group, LONGEST_POLL, On, Pace, Route, Spec, SpecOption, parse_value_size};
 

@@ -17,6 +17,8 @@ use crate::lab::RelayReport;
 
 /// The workload of a run whose history no model checks, since a command of the user's judges it.
 pub const NO_WORKLOAD: &str = "none";
+/// The system, and the read tier, of a lab whose nodes run no database.
+pub const NO_SYSTEM: &str = "none";
 
 /// What was tested, and how.
 #[derive(Clone, Debug, Serialize, Deserialize)]

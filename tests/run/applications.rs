@@ -48,7 +48,11 @@ fn beside_etcd(keys: &str, command: &str) -> Ended {
 
 #[test]
 fn the_exit_code_of_the_users_check_counts() {
-    for (code, exit, text) in [(0, 0, "valid"), (1, 1, "it is 1"), (7, 2, "exit status: 7")] {
+    for (code, exit, text) in [
+        (0, 0, "valid"),
+        (1, 1, "status: 1\n  it is 1"),
+        (7, 2, "exit status: 7"),
+    ] {
         let keys = format!(
             "command = ['sleep', '600']\ncheck = ['sh', '-c', 'echo it is {code}; exit {code}']"
         );

@@ -56,6 +56,7 @@ fn a_command_that_met_no_fault_has_not_passed() {
         .exits(2)
         .says("ended before these faults took effect: partition");
     assert!(place.read("j.xml").contains("<skipped"));
+    assert!(place.read("j.xml").contains("2 nodes without a database"));
     place
         .netsplit("lab --nodes 2 --junit j.xml -- false")
         .exits(1);
