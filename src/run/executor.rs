@@ -104,7 +104,8 @@ impl StepExecutor {
             took = database.start(&self.spec, &self.lab.spawner()).await?;
             // An idle client would keep connections that a fault has broken.
             if load != Load::Off {
-                database.workers.warm_up(database.recovery_limit).await;
+                let _ =
+                    tokio::time::timeout(database.recovery_limit, database.workers.warm_up()).await;
             }
             database.workers.start();
         }

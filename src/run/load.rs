@@ -99,17 +99,18 @@ impl Workers {
         })
     }
 
-    /// Gets each client ready for the nodes that it will ask, or the time that this takes would
+    /// Gets each client ready for the nodes that it may ask, or the time that this takes would
     /// count as the database's latency and as an outage.
-    pub(super) async fn warm_up(&mut self, limit: Duration) {
+    pub(super) async fn warm_up(&mut self) {
         let shared = &self.shared;
         let warm_up = async |worker: &mut Worker| {
             let nodes = match shared.route {
-                Route::Random => shared.members.borrow().clone(),
-                Route::Sticky | Route::Failover => vec![shared.home(worker.number)],
+                Route::Sticky => vec![shared.home(worker.number)],
+                Route::Random | Route::Failover => shared.members.borrow().clone(),
             };
             for node in nodes {
-                let deadline = Instant::now() + limit;
+                // A client may keep the timeout of the request that opened its connection.
+                let deadline = Instant::now() + shared.timeout;
                 shared
                     .sessions
                     .warm_up(&mut worker.session, node, deadline)

@@ -241,28 +241,30 @@ fn a_server_that_hangs_up_gets_each_change_once_and_the_history_has_it_as_info()
 #[test]
 fn the_time_that_adapters_take_to_start_is_not_the_databases() {
     let place = Place::new();
-    // Each says when it had started, and then keeps its registers in memory.
-    let adapter = "import json, sys, time\ntime.sleep(0.3)\nprint(time.time(), file=sys.stderr, flush=True)\n\
-        store = {}\nfor line in sys.stdin:\n  op = json.loads(line)\n  \
+    // Each takes longer than the timeout to start, and logs when it had, and its first timeout.
+    let adapter = "import json, sys, time\ntime.sleep(0.4)\nstore = {}\nfor line in sys.stdin:\n  \
+        op = json.loads(line)\n  \
+        if op['id'] == 1: sys.stderr.write(json.dumps([time.time(), op['timeout_ms']]) + '\\n')\n  \
         if op['f'] == 'write': store[op['key']] = op['value']\n  \
         print(json.dumps({'id': op['id'], 'type': 'ok', 'value': store.get(op['key'])}), flush=True)\n";
     place.write("adapter.py", adapter);
     place.write("s.toml", SYSTEM_WITH_ADAPTER);
-    for (route, adapters) in [("sticky", 2), ("random", 4)] {
+    for (route, adapters) in [("sticky", 2), ("random", 4), ("failover", 4)] {
         let options = format!("--nodes 2 --clients 2 --route {route} --mix 1:0:0 --out {route}");
         let run = format!(
-            "run --system s.toml {options} --faults none --time 300ms --recovery 1m --json"
+            "run --system s.toml {options} --faults none --time 300ms --timeout 300ms --recovery 1m --json"
         );
         let results = place.netsplit(&run).exits(0).json();
         let zero: jiff::Timestamp = results["time_zero"].as_str().unwrap().parse().unwrap();
-        let log = place.read(&format!("{route}/adapter.log"));
-        let starts = Vec::from_iter(log.lines().map(|line| line.parse::<f64>().unwrap()));
-        // netsplit's own probes have one more for each node.
-        assert_eq!(starts.len(), adapters + 2, "{route}");
-        let zero = zero.as_duration().as_secs_f64();
-        assert!(
-            starts.iter().all(|start| *start < zero),
-            "{starts:?} {zero}"
-        );
+        let starts = place.lines(&format!("{route}/adapter.log"));
+        // netsplit's own probes come first, with one for each node.
+        assert!(starts.len() >= adapters + 2, "{route}: {starts:?}");
+        for start in &starts[starts.len() - adapters..] {
+            assert!(
+                start[0].as_f64() < Some(zero.as_duration().as_secs_f64()),
+                "{route}: {start}"
+            );
+            assert!(start[1].as_u64() <= Some(300), "{route}: {start}");
+        }
     }
 }

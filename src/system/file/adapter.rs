@@ -56,15 +56,37 @@ impl AdapterClient {
                 _ => Err(Failure::Refused(cause(reply).unwrap_or(NO_CAUSE.into()))),
             })
         };
-        self.request(node, json!({"f": f}), deadline, read).await?
+        self.request(node, json!({"f": f}), deadline, Duration::ZERO, read)
+            .await?
     }
 
-    /// Sends one request. If `read` refuses the reply, the adapter is replaced.
+    async fn perform(&mut self, call: &mut Call<'_>, grace: Duration) -> Outcome {
+        let (operation, nodes) = (call.operation, self.adapters.len());
+        let mut request = json!({
+            "f": operation.f,
+            "key": operation.key.to_string(),
+            "value": operation.value,
+            "reads": self.connection.tier.to_string(),
+        });
+        if operation.workload != register::NAME {
+            request["workload"] = operation.workload.into();
+        }
+        let read = |reply: &Value| Ok((answerer(reply, nodes), outcome(operation, reply)?));
+        let (answerer, outcome) = self
+            .request(call.node, request, call.deadline, grace, read)
+            .await?;
+        call.node = answerer.unwrap_or(call.node);
+        outcome
+    }
+
+    /// Sends one request, and waits for `grace` beyond the deadline that the adapter is told. If
+    /// `read` refuses the reply, the adapter is replaced.
     async fn request<T>(
         &mut self,
         node: NodeId,
         mut request: Value,
         deadline: Instant,
+        grace: Duration,
         read: impl FnOnce(&Value) -> Result<T>,
     ) -> Result<T, Failure> {
         let adapter = match self.running.entry(node) {
@@ -85,7 +107,7 @@ impl AdapterClient {
         let now = Instant::now();
         let owing_since = *adapter.owing_since.get_or_insert(now);
         request["timeout_ms"] = (deadline.duration_since(now).as_millis() as u64).into();
-        let cause = match timeout_at(deadline, adapter.exchange(request, read)).await {
+        let cause = match timeout_at(deadline + grace, adapter.exchange(request, read)).await {
             Ok(Ok(answer)) => return Ok(answer),
             Ok(Err(error)) => format!("the adapter {error:#}").into(),
             Err(_) if owing_since.elapsed() < LONGEST_SILENCE => {
@@ -144,27 +166,12 @@ struct Adapter {
 #[async_trait(?Send)]
 impl Client for AdapterClient {
     async fn execute(&mut self, call: &mut Call<'_>) -> Outcome {
-        let (operation, nodes) = (call.operation, self.adapters.len());
-        let mut request = json!({
-            "f": operation.f,
-            "key": operation.key.to_string(),
-            "value": operation.value,
-            "reads": self.connection.tier.to_string(),
-        });
-        if operation.workload != register::NAME {
-            request["workload"] = operation.workload.into();
-        }
-        let read = |reply: &Value| Ok((answerer(reply, nodes), outcome(operation, reply)?));
-        let (answerer, outcome) = self
-            .request(call.node, request, call.deadline, read)
-            .await?;
-        call.node = answerer.unwrap_or(call.node);
-        outcome
+        self.perform(call, Duration::ZERO).await
     }
 
     /// Only a reply shows that the program has started. If none comes, the load will say why.
     async fn warm_up(&mut self, read: &mut Call<'_>) {
-        let _ = self.execute(read).await;
+        let _ = self.perform(read, LONGEST_SILENCE).await;
     }
 
     async fn status(&mut self, _: NodeId, _: Instant) -> Result<Status, Failure> {
