@@ -64,12 +64,17 @@ fn a_node_that_dies_of_a_full_disk_is_the_machines_failure() {
         "run {} --nodes 1 --election-timeout 100ms --data-dir disk --plan p --out run",
         etcd()
     );
-    let fill = "until [ -s run/history.jsonl ]; do sleep 0.05; done; cat /dev/zero >disk/filler; touch full";
+    let fill = "until [ -e stopped ]; do sleep 0.05; done; cat /dev/zero >disk/filler; touch full";
     let script =
         format!("mkdir disk; mount -t tmpfs -o size=200m x disk; ({fill}) & \"$NETSPLIT\" {args}");
     let running = Running::start(apart(&place, &script));
+    eventually("the load", || place.lines("run/history.jsonl").pop());
+    // Stopped, so that it cannot meet the full disk itself, and its log gives no hint.
+    let node = running.with_argument("--name=n1")[0];
+    send(node, Signal::SIGSTOP);
+    place.write("stopped", "");
     eventually("a full disk", || place.path("full").exists().then_some(()));
-    send(running.with_argument("--name=n1")[0], Signal::SIGKILL);
+    send(node, Signal::SIGKILL);
     running.wait().exits(255).says("n1 died").says("full");
 }
 
